@@ -1,0 +1,35 @@
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+
+#include "reel/autograd/record.h"
+
+// How the tape follows views and writes in place.
+namespace reel::detail {
+
+/// Whether an op on these inputs would be recorded. Undefined ones are passed over.
+bool is_recorded(std::initializer_list<std::reference_wrapper<const Tensor>> inputs);
+
+/// Other elements of `source`'s storage, as a view that knows its base. It has no history until it is recorded.
+Tensor make_view(const Tensor& source, Layout layout);
+
+/// The recorded view that takes the elements `layout` out of `source`. It works for any layout within the source.
+Tensor strided_view(std::string_view name, const Tensor& source, Layout layout);
+
+/// The gradient of a tensor of `shape`, given that of a view of it. `place` is the layout that the view would have if
+/// the tensor were contiguous, with offset 0. Differentiable.
+Tensor scatter_view_gradient(const Tensor& gradient, const Shape& shape, const Layout& place);
+
+/// Call before writing to `target`: refuses a leaf that requires a gradient, and elements that share an address.
+void check_writable(std::string_view op, const Tensor& target, bool sources_require_grad);
+
+/// Call after writing to `target`: gives it, and its base if it is a view, a new history. List `target` among the
+/// inputs if the old values matter; saving it saves the new values.
+void record_in_place(const autograd::Op& op, const Tensor& target, autograd::BackwardFunction backward);
+
+/// Gives `tensor` the storage and layout of `data`, so that every handle sees them. Its gradient is converted to match.
+/// For Module::to; the tensor must be a leaf.
+void replace_data(const Tensor& tensor, const Tensor& data);
+
+}  // namespace reel::detail

@@ -1,0 +1,40 @@
+# The library: every source file in these folders. Adding a file needs no change here.
+set(REEL_FOLDERS tensor autograd ops nn optim io data capture)
+
+# Sources say #include "reel/ops/conv/conv.h", as they do once installed; links make that true in the build tree.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/reel)
+set(REEL_SOURCES)
+foreach(folder IN LISTS REEL_FOLDERS)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/include/reel/${folder} SYMBOLIC)
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${folder}/*.cpp ${folder}/*.cu
+       ${folder}/*.kernel.h ${folder}/*.cuh)
+  list(APPEND REEL_SOURCES ${found})
+endforeach()
+
+# A file's name says what it is for: cuda.cmake takes the GPU's sources and the ones that NVRTC includes.
+set(REEL_EMBEDDED_SOURCES ${REEL_SOURCES})
+list(FILTER REEL_EMBEDDED_SOURCES INCLUDE REGEX "\\.(kernel\\.h|cuh)$")
+list(FILTER REEL_SOURCES INCLUDE REGEX "\\.(cpp|cu)$")
+set(REEL_GPU_SOURCES ${REEL_SOURCES})
+set(gpu_only "/cuda/|(cuda|cudnn|cublas)[a-z_]*\\.cpp$|\\.cu$")
+list(FILTER REEL_GPU_SOURCES INCLUDE REGEX "${gpu_only}")
+list(FILTER REEL_SOURCES EXCLUDE REGEX "${gpu_only}")
+
+# Shared, so that a user's program links to nothing of CUDA's and links in a moment.
+add_library(reel SHARED ${REEL_SOURCES})
+add_library(reel::reel ALIAS reel)
+set_target_properties(reel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+                                      VISIBILITY_INLINES_HIDDEN ON INSTALL_RPATH_USE_LINK_PATH ON)
+target_compile_features(reel PUBLIC cxx_std_20)
+target_include_directories(reel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                       $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:include>)
+reel_enable_warnings(reel)
+
+# Neither errno nor floating-point traps are used, and without them loops with calls and branches vectorise.
+set(tuning -fno-math-errno -fno-trapping-math -fno-semantic-interposition)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # -O3's vectoriser at -O2's compile time.
+  list(APPEND tuning $<$<CONFIG:Release>:-O2> -fvect-cost-model=dynamic)
+endif()
+target_compile_options(reel PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${tuning}>")
+target_link_options(reel PRIVATE LINKER:-Bsymbolic-functions LINKER:--as-needed)

@@ -1,0 +1,43 @@
+find_package(doctest REQUIRED)
+
+# Tests see the private headers. They are not optimised: the time goes to compiling them, not to running them.
+add_library(reel_test_options INTERFACE)
+target_link_libraries(reel_test_options INTERFACE reel::reel doctest::doctest Threads::Threads
+                                                  $<$<BOOL:${REEL_WITH_CUDA}>:CUDA::cudart>)
+target_include_directories(reel_test_options INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(reel_test_options INTERFACE REEL_WITH_CUDA=$<BOOL:${REEL_WITH_CUDA}>
+                                                       DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+target_compile_options(reel_test_options INTERFACE -O0)
+
+function(reel_test_sources target folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  target_sources(${target} PRIVATE ${sources})
+  target_link_libraries(${target} PRIVATE reel_test_options)
+  reel_enable_warnings(${target})
+endfunction()
+
+add_library(reel_test_support OBJECT)
+reel_test_sources(reel_test_support support)
+
+add_executable(reel-parity)
+reel_test_sources(reel-parity parity)
+target_link_libraries(reel-parity PRIVATE nlohmann_json::nlohmann_json)
+
+# Every other folder, and every folder in ops/, is one program: tests/ops/conv becomes bin/test-conv.
+# A test.cmake in the folder can add to ${target}.
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp ops/*/*.cpp)
+list(TRANSFORM sources REPLACE "/[^/]+$" "" OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+list(REMOVE_ITEM folders support parity package)
+foreach(folder IN LISTS folders)
+  cmake_path(GET folder FILENAME name)
+  set(target test-${name})
+  add_executable(${target})
+  reel_test_sources(${target} ${folder})
+  target_link_libraries(${target} PRIVATE reel_test_support)
+  include(${CMAKE_CURRENT_SOURCE_DIR}/${folder}/test.cmake OPTIONAL)
+
+  add_test(NAME ${name} COMMAND ${target} --test-suite-exclude=gpu)
+  add_test(NAME ${name}.gpu COMMAND ${target} --test-suite=gpu)
+  set_tests_properties(${name}.gpu PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu)
+endforeach()
