@@ -7,6 +7,8 @@
 #include "reel/autograd/grad_mode.h"
 #include "reel/autograd/gradcheck.h"
 #include "reel/autograd/record.h"
+#include "reel/ops/attention/attention.h"
+#include "reel/ops/linear/linear.h"
 #include "reel/tensor/memory.h"
 #include "reel/tensor/settings.h"
 #include "reel/tensor/state_dict.h"
