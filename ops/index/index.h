@@ -1,0 +1,109 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "reel/tensor/tensor.h"
+
+// Reading and writing elements by position. Index tensors are int64 or int32, and may be on the CPU when the data is
+// on a GPU. An index out of range is an Error, which a GPU throws at the next wait.
+namespace reel {
+
+/// Python's `start:stop:step`. Negative bounds count from the end; the step is positive.
+struct Slice {
+  std::optional<int64_t> start{};
+  std::optional<int64_t> stop{};
+  int64_t step = 1;
+};
+
+/// Python's `...`: all the dimensions that the other indices leave.
+inline constexpr struct Ellipsis {
+} ellipsis;
+
+/// Python's `None`: a new dimension of size 1.
+inline constexpr struct NewAxis {
+} newaxis;
+
+/// One entry of `x[{...}]`: an integer, a Slice, `ellipsis`, `newaxis`, a tensor of positions or a mask.
+///
+///     x[{Slice{}, 1, Slice{.step = 2}}]   // x[:, 1, ::2], a view
+///     x[{rows, columns}]                  // a copy, like x[x > 0]
+class Index {
+ public:
+  using Choice = std::variant<int64_t, Slice, Ellipsis, NewAxis, Tensor>;
+
+  template <std::integral T>
+    requires(!std::same_as<T, bool>)
+  Index(T position) : choice_(static_cast<int64_t>(position)) {}
+  Index(const Slice& slice) : choice_(slice) {}
+  Index(Ellipsis rest) : choice_(rest) {}
+  Index(NewAxis axis) : choice_(axis) {}
+  Index(Tensor positions_or_mask) : choice_(std::move(positions_or_mask)) {}
+
+  [[nodiscard]] const Choice& choice() const { return choice_; }
+
+ private:
+  Choice choice_;
+};
+
+/// A copy of `input` after `input[indices] = values`, or `+=` with `accumulate`. `values` broadcast to the selection.
+/// Without `accumulate`, which of the values for a repeated position stays is unspecified.
+[[nodiscard]] Tensor index_put(const Tensor& input, const std::vector<Index>& indices, const TensorOrScalar& values,
+                               const IndexPutOptions& options = {});
+
+/// `out[i][j] = input[index[i][j]][j]` for `dim` 0, and likewise for others. The result has the shape of `index`.
+[[nodiscard]] Tensor gather(const Tensor& input, int64_t dim, const Tensor& index);
+
+/// A copy of `input` after `out[index[i][j]][j] = src[i][j]` for `dim` 0, and likewise for others.
+[[nodiscard]] Tensor scatter(const Tensor& input, int64_t dim, const Tensor& index, const TensorOrScalar& src);
+
+/// Like scatter, but it adds.
+[[nodiscard]] Tensor scatter_add(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& src);
+
+/// The slices of `input` along `dim` that the vector `index` lists.
+[[nodiscard]] Tensor index_select(const Tensor& input, int64_t dim, const Tensor& index);
+
+/// A copy of `input` in which slice `index[i]` along `dim` has gained `alpha` times slice `i` of `source`.
+[[nodiscard]] Tensor index_add(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source,
+                               const AlphaOptions& options = {});
+
+/// A copy of `input` in which slice `index[i]` along `dim` is slice `i` of `source`.
+[[nodiscard]] Tensor index_copy(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source);
+
+/// A copy of `input` in which the slices along `dim` that `index` lists are `value`.
+[[nodiscard]] Tensor index_fill(const Tensor& input, int64_t dim, const Tensor& index, Scalar value);
+
+struct TakeAlongDimOptions {
+  std::optional<int64_t> dim{};  ///< none flattens both tensors
+};
+
+/// Like gather, but `input` and `indices` broadcast in the other dimensions. It suits the results of argmax and
+/// argsort.
+[[nodiscard]] Tensor take_along_dim(const Tensor& input, const Tensor& indices,
+                                    const TakeAlongDimOptions& options = {});
+
+/// The elements where `mask` is true, as a vector. The two broadcast. Waits for the device.
+[[nodiscard]] Tensor masked_select(const Tensor& input, const Tensor& mask);
+
+/// The coordinates of the elements that are not zero, one in each row, in row-major order. Waits for the device.
+[[nodiscard]] Tensor nonzero(const Tensor& input);
+
+struct OneHotOptions {
+  int64_t num_classes = -1;  ///< -1 stands for the largest label plus one, which waits for the device
+};
+
+/// An int64 tensor with one more dimension, which is 1 at each label and 0 elsewhere.
+[[nodiscard]] Tensor one_hot(const Tensor& input, const OneHotOptions& options = {});
+
+struct BincountOptions {
+  Tensor weights{};  ///< what each element counts for, in place of 1
+  int64_t minlength = 0;
+};
+
+/// How often each of 0, 1, 2, ... occurs in a vector of integers. Waits for the device.
+[[nodiscard]] Tensor bincount(const Tensor& input, const BincountOptions& options = {});
+
+}  // namespace reel

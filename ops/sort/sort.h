@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "reel/tensor/tensor.h"
+
+// Ordering. NaN counts as the largest value, and equal values always keep their order.
+namespace reel {
+
+/// The elements in order along a dimension, and where each came from.
+[[nodiscard]] ValuesAndIndices sort(const Tensor& input, const SortOptions& options = {});
+
+/// The indices of sort.
+[[nodiscard]] Tensor argsort(const Tensor& input, const SortOptions& options = {});
+
+/// The `k` largest or smallest elements along a dimension, in order.
+[[nodiscard]] ValuesAndIndices topk(const Tensor& input, int64_t k, const TopkOptions& options = {});
+
+struct KthvalueOptions {
+  int64_t dim = -1;
+  bool keepdim = false;
+};
+
+/// The `k`-th smallest element along a dimension, counting from 1.
+[[nodiscard]] ValuesAndIndices kthvalue(const Tensor& input, int64_t k, const KthvalueOptions& options = {});
+
+/// The middle element, or the lower of the two in the middle. NaN if there is a NaN.
+[[nodiscard]] Tensor median(const Tensor& input);
+[[nodiscard]] ValuesAndIndices median(const Tensor& input, int64_t dim, const KeepdimOptions& options = {});
+
+struct UniqueOptions {
+  std::optional<int64_t> dim{};  ///< compares whole slices along this dimension; none compares elements
+};
+
+/// The distinct elements, in ascending order. Waits for the device, and has no derivative.
+[[nodiscard]] Tensor unique(const Tensor& input, const UniqueOptions& options = {});
+
+struct UniqueResult {
+  Tensor values;
+  Tensor inverse_indices;  ///< where each element of the input is in `values`
+  Tensor counts;           ///< how often each of `values` occurs
+};
+
+/// PyTorch's unique with `return_inverse` and `return_counts`.
+[[nodiscard]] UniqueResult unique_all(const Tensor& input, const UniqueOptions& options = {});
+
+struct SearchsortedOptions {
+  bool out_int32 = false;
+  bool right = false;  ///< gives the last place that keeps the order, not the first
+  std::string side{};  ///< "left" or "right": another way to say `right`
+  Tensor sorter{};     ///< the indices that sort the sequence, if it is not sorted
+};
+
+/// Where each of `values` would have to go for the last dimension of `sorted_sequence` to stay in order.
+/// The sequence is a vector, or has the leading dimensions of `values`.
+[[nodiscard]] Tensor searchsorted(const Tensor& sorted_sequence, const TensorOrScalar& values,
+                                  const SearchsortedOptions& options = {});
+
+}  // namespace reel
