@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+
+#include "reel/tensor/tensor.h"
+
+// Dropout draws its mask from the Philox stream: one seed gives the same mask on every device, in every dtype and
+// layout. The backward pass draws it again, so it is never stored. Unless `training`, these return the input itself.
+namespace reel {
+
+struct DropoutOptions {
+  double p = 0.5;  ///< the probability of a zero
+  bool training = true;
+  bool inplace = false;
+  std::optional<Generator> generator{};
+};
+
+/// Zeroes each element with probability p, and divides the others by 1 - p.
+[[nodiscard]] Tensor dropout(const Tensor& input, const DropoutOptions& options = {});
+
+/// These zero whole channels: of [batch, channels, length] or [channels, length],
+[[nodiscard]] Tensor dropout1d(const Tensor& input, const DropoutOptions& options = {});
+/// of [batch, channels, ...],
+[[nodiscard]] Tensor dropout2d(const Tensor& input, const DropoutOptions& options = {});
+/// and of [batch, channels, depth, height, width] or [channels, depth, height, width].
+[[nodiscard]] Tensor dropout3d(const Tensor& input, const DropoutOptions& options = {});
+
+/// dropout with cuDNN's generator and a stored mask. That generator starts again when the seed changes, but its place
+/// cannot be saved, so a resumed run draws other masks. On the CPU this is dropout().
+[[nodiscard]] Tensor cudnn_dropout(const Tensor& input, const DropoutOptions& options = {});
+
+}  // namespace reel
