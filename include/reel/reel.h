@@ -18,6 +18,7 @@
 #include "reel/nn/containers.h"
 #include "reel/nn/init.h"
 #include "reel/nn/inspect.h"
+#include "reel/nn/linear.h"
 #include "reel/nn/module.h"
 #include "reel/ops/activation/activation.h"
 #include "reel/ops/arrange/arrange.h"

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+#include "reel/nn/module.h"
+
+namespace reel::nn {
+
+struct LinearOptions {
+  bool bias = true;
+};
+
+/// [..., in_features] -> [..., out_features]: input @ weight.t() + bias.
+/// Both parameters start uniform within ±1 / sqrt(in_features).
+class Linear : public Callable<Linear> {
+ public:
+  Linear(int64_t in, int64_t out, const LinearOptions& options = {});
+
+  [[nodiscard]] Tensor forward(const Tensor& input) const;
+  void reset_parameters();
+  [[nodiscard]] std::string extra_repr() const override;
+
+  int64_t in_features;
+  int64_t out_features;
+  Tensor& weight;  ///< [out_features, in_features]
+  Tensor& bias;    ///< [out_features], or undefined
+};
+
+}  // namespace reel::nn

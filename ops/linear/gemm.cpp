@@ -1,0 +1,171 @@
+#include "reel/ops/linear/gemm.h"
+
+#include <utility>
+
+#include "reel/ops/linear/integer.kernel.h"
+#include "reel/ops/linear/primitive.h"
+#include "reel/tensor/expression/formula.h"
+#include "reel/tensor/kernel/launch.h"
+#include "reel/tensor/raw.h"
+
+namespace reel::detail {
+namespace {
+
+Shape leading_shape(const Shape& shape) { return Shape(shape.begin(), shape.end() - 2); }
+
+Shape with_matrix(Shape leading, int64_t rows, int64_t columns) {
+  leading.push_back(rows);
+  leading.push_back(columns);
+  return leading;
+}
+
+/// The dtype in which the kernels take data of `dtype`.
+DType kernel_dtype(DType dtype, Device device) {
+  return device.is_cuda() && is_floating_point(dtype) ? dtype : math_dtype(dtype);
+}
+
+Tensor copy_as(const Tensor& tensor, DType dtype) {
+  Tensor copy = allocate(tensor.shape(), dtype, tensor.device());
+  copy_into(copy, tensor);
+  return copy;
+}
+
+Tensor broadcast_like(const Tensor& factor, const Tensor& out) {
+  if (out.dim() == 2) return factor;
+  const Layout& layout = layout_of(factor);
+  const Shape shape = with_matrix(leading_shape(out.shape()), factor.size(-2), factor.size(-1));
+  return alias(factor, {shape, broadcast_strides(layout, shape), layout.offset, layout.dtype});
+}
+
+/// `factor` with `out`'s leading dimensions, in a form that the kernels take.
+Tensor walkable(const Tensor& factor, const Tensor& out) {
+  const DType dtype = kernel_dtype(factor.dtype(), factor.device());
+  Tensor result = broadcast_like(factor.dtype() == dtype ? factor : copy_as(factor, dtype), out);
+  if (walk_of(layout_of(result))) return result;
+  const bool is_shared = leading_shape(factor.shape()).numel() == 1;
+  return is_shared ? broadcast_like(copy_as(factor, dtype), out) : copy_as(result, dtype);
+}
+
+bool has_rows_as_lines(const Tensor& tensor) {
+  const auto walk = walk_of(layout_of(tensor));
+  return walk && !walk->transposed;
+}
+
+bool has_columns_as_lines(const Tensor& tensor) {
+  const auto walk = walk_of(layout_of(tensor), true);
+  return walk && walk->transposed;
+}
+
+Tensor with_one_batch_dimension(const Tensor& tensor) {
+  const Layout& layout = layout_of(tensor);
+  const Shape shape{leading_shape(layout.shape).numel(), tensor.size(-2), tensor.size(-1)};
+  const Strides strides{walk_of(layout)->batch_stride, tensor.stride(-2), tensor.stride(-1)};
+  return alias(tensor, {shape, strides, layout.offset, layout.dtype});
+}
+
+void sum_rows_into(const Tensor& sums, const Tensor& matrix) {
+  if (sums.numel() == 0) return;
+  if (matrix.numel() == 0) return fill_with(sums, 0);
+  static const Formula sum("sum", [](Value x) { return sum_of(x); });
+  const Tensor column = alias(sums, {{sums.numel(), 1}, {sums.stride(0), 1}, sums.storage_offset(), sums.dtype()});
+  evaluate_into({column}, sum, {matrix}, {.dtype = sums.dtype(), .over = {1}});
+}
+
+/// What remains of the product when there are no terms.
+void scale_and_add_bias(const Tensor& out, const GemmOptions& options) {
+  if (options.beta == 0) return options.bias.defined() ? copy_into(out, options.bias) : fill_with(out, 0);
+  static const Formula scale("gemm", [](Value x, Value beta, Value bias) { return x * beta + bias; });
+  const Scalar beta = out.is_floating_point() ? Scalar(options.beta) : Scalar(static_cast<int64_t>(options.beta));
+  evaluate_into({out}, scale, {out, beta, options.bias.defined() ? Input(options.bias) : Input(0)});
+}
+
+void multiply_integers(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias,
+                       const GemmOptions& options) {
+  const auto wrapping = [](double factor) { return static_cast<uint64_t>(static_cast<int64_t>(factor)); };
+  launch_kernel({.name = "gemm", .items = out.numel(), .cost = a.size(-1), .partial = options.beta != 0},
+                IntegerProduct{wrapping(options.alpha), wrapping(options.beta)}, with_one_batch_dimension(out),
+                with_one_batch_dimension(a), with_one_batch_dimension(b), bias);
+}
+
+}  // namespace
+
+std::optional<MatrixWalk> walk_of(const Layout& layout, bool prefer_transposed) {
+  const Shape& shape = layout.shape;
+  const Strides& strides = layout.strides;
+  const size_t row = shape.size() - 2;
+
+  MatrixWalk walk;
+  int64_t walked = 1;
+  for (size_t d = row; d-- > 0;) {
+    if (shape[d] == 1) continue;
+    if (walked == 1) walk.batch_stride = strides[d];
+    if (strides[d] != walk.batch_stride * walked) return {};
+    walked *= shape[d];
+  }
+
+  for (const bool by_column : {prefer_transposed, !prefer_transposed}) {
+    const size_t across = by_column ? row + 1 : row;
+    const size_t along = by_column ? row : row + 1;
+    walk.transposed = by_column;
+    walk.leading = shape[across] == 1 ? shape[along] : strides[across];
+    if ((shape[along] == 1 || strides[along] == 1) && walk.leading >= shape[along]) return walk;
+  }
+  return {};
+}
+
+ProductShape::ProductShape(Operands operands)
+    : batch(leading_shape(operands[MatrixProduct::out].shape()).numel()),
+      m(operands[MatrixProduct::out].shape().end()[-2]),
+      n(operands[MatrixProduct::out].shape().back()),
+      k(operands[MatrixProduct::a].shape().back()),
+      out(*walk_of(*operands[MatrixProduct::out].layout)),
+      a(*walk_of(*operands[MatrixProduct::a].layout, operands[MatrixProduct::row_sums].defined())),
+      b(*walk_of(*operands[MatrixProduct::b].layout)) {}
+
+void gemm_into(const Tensor& out, const Tensor& a, const Tensor& b, const GemmOptions& options) {
+  const bool is_empty = out.numel() == 0 || a.shape().back() == 0;
+  const DType dtype = kernel_dtype(out.dtype(), out.device());
+  const bool is_direct = !is_empty && out.dtype() == dtype && has_rows_as_lines(out);
+
+  if (options.row_sums.defined() && !(is_direct && out.is_cuda() && out.is_floating_point() &&
+                                      has_columns_as_lines(a) && options.row_sums.is_contiguous())) {
+    sum_rows_into(options.row_sums, a);
+    return gemm_into(out, a, b, {options.alpha, options.beta, options.bias});
+  }
+  if (is_empty) {
+    if (out.numel() > 0) scale_and_add_bias(out, options);
+    return;
+  }
+  if (!is_direct) {
+    if (out.dtype() == dtype && !options.bias.defined() && has_columns_as_lines(out)) {
+      return gemm_into(transposed(out), transposed(b), transposed(a), options);
+    }
+    const Tensor staged = options.beta == 0 ? allocate(out.shape(), dtype, out.device()) : copy_as(out, dtype);
+    gemm_into(staged, a, b, options);
+    return copy_into(out, staged);
+  }
+
+  const Tensor left = walkable(a, out);
+  const Tensor right = walkable(b, out);
+  Tensor bias = options.bias;
+  if (bias.defined() && (bias.dtype() != dtype || !bias.is_contiguous())) bias = copy_as(bias, dtype);
+  if (!is_floating_point(dtype)) return multiply_integers(out, left, right, bias, options);
+  launch(MatrixProduct(options.alpha, options.beta), {options.beta == 0 ? writes(out) : updates(out), reads(left),
+                                                      reads(right), reads(bias), writes(options.row_sums)});
+}
+
+Tensor gemm(const Tensor& a, const Tensor& b, const GemmOptions& options) {
+  const Shape leading = broadcast_shapes("matmul", leading_shape(a.shape()), leading_shape(b.shape()));
+  Tensor out = allocate(with_matrix(leading, a.size(-2), b.size(-1)), a.dtype(), a.device());
+  gemm_into(out, a, b, options);
+  return out;
+}
+
+Tensor transposed(const Tensor& matrices) {
+  Layout layout = layout_of(matrices);
+  std::swap(layout.shape.end()[-2], layout.shape.back());
+  std::swap(layout.strides.end()[-2], layout.strides.back());
+  return alias(matrices, std::move(layout));
+}
+
+}  // namespace reel::detail

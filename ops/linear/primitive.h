@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+
+#include "reel/tensor/primitive.h"
+
+namespace reel::detail {
+
+/// How BLAS walks a batch of matrices.
+struct MatrixWalk {
+  int64_t leading = 0;      ///< from one line to the next
+  bool transposed = false;  ///< the lines are columns
+  int64_t batch_stride = 0;
+};
+
+/// Nothing if the last two dimensions have no unit stride, or those before them need more than one stride.
+/// A row or column can be walked both ways, and then `prefer_transposed` decides.
+std::optional<MatrixWalk> walk_of(const Layout& layout, bool prefer_transposed = false);
+
+/// A MatrixProduct's operands, in BLAS's terms. `out` is never transposed.
+struct ProductShape {
+  explicit ProductShape(Operands operands);
+
+  int64_t batch;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  MatrixWalk out;
+  MatrixWalk a;
+  MatrixWalk b;
+};
+
+/// What gemm_into launches, once the operands are not empty, have equal leading dimensions and can be walked.
+/// The vectors are contiguous. Half types and `row_sums`, which needs a transposed `a`, are for the GPU only.
+class MatrixProduct : public PrimitiveOf<MatrixProduct> {
+ public:
+  enum Slot : uint8_t { out, a, b, bias, row_sums, slots };
+
+  MatrixProduct(double alpha, double beta) : alpha_(alpha), beta_(beta) {}
+
+  [[nodiscard]] const char* name() const override { return "gemm"; }
+  void describe(Key& key) const override { key << alpha_ << beta_; }
+  [[nodiscard]] PlanPtr prepare_cpu(Operands operands) const override;
+  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override;)
+
+ private:
+  double alpha_;
+  double beta_;
+};
+
+}  // namespace reel::detail
