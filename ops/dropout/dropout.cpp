@@ -1,0 +1,91 @@
+#include "reel/ops/dropout/dropout.h"
+
+#include <cmath>
+
+#include "reel/autograd/apply.h"
+#include "reel/ops/dropout/cudnn.h"
+#include "reel/ops/operands.h"
+#include "reel/tensor/checks.h"
+
+namespace reel {
+
+using namespace detail;
+
+namespace {
+
+/// Checks the arguments, and tells whether there is anything to drop.
+bool drops(const char* op, const Tensor& input, const DropoutOptions& options) {
+  check_defined(op, "input", input);
+  if (!(options.p >= 0 && options.p <= 1))
+    fail(op, "p is a probability, so it must lie in [0, 1], but is {}", options.p);
+  if (!options.training || options.p == 0) return false;
+  check_floating(op, "input", input);
+  return true;
+}
+
+/// A product, not a choice, so that NaN survives as it does in PyTorch.
+Value masked(Value x, Value p, Value scale, Value seed, Value offset, Value index) {
+  return x * where(random_uniform(seed, offset, index) < p, 0, scale);
+}
+
+/// `place` is what the formula needs to number the element or its channel.
+Tensor drop(const Formula& formula, const Tensor& input, const DropoutOptions& options, const Inputs& place,
+            const Dims& over = {}) {
+  const RandomDraw random = draw(options.generator);
+  // Uniform numbers have 24 bits. A bound on that grid is exact in float32, so every dtype drops the same elements.
+  const double bound = std::ceil(options.p * 0x1p24) * 0x1p-24;
+  Inputs inputs{input, bound, options.p == 1 ? 0 : 1 / (1 - options.p), Input::moving(random.seed, int64),
+                Input::moving(random.offset, int64)};
+  inputs.append(place.begin(), place.end());
+  return options.inplace ? apply_in_place(input, formula, inputs, {.over = over})
+                         : apply(formula, inputs, {.over = over});
+}
+
+Tensor drop_channels(const Tensor& input, bool batched, const DropoutOptions& options) {
+  static const Formula formula(
+      "channel_dropout", [](Value x, Value p, Value scale, Value seed, Value offset, Value sample, Value channels,
+                            Value channel) { return masked(x, p, scale, seed, offset, sample * channels + channel); });
+  const int64_t dim = batched ? 1 : 0;
+  return drop(formula, input, options,
+              {batched ? Input::coordinate(0) : Input::exact(0), Input::exact(input.size(dim)), Input::coordinate(dim)},
+              dims_between(dim + 1, input.dim()));
+}
+
+}  // namespace
+
+Tensor dropout(const Tensor& input, const DropoutOptions& options) {
+  static const Formula formula("dropout", [](Value x, Value p, Value scale, Value seed, Value offset, Value index) {
+    return masked(x, p, scale, seed, offset, index);
+  });
+  return drops("dropout", input, options) ? drop(formula, input, options, {Input::flat_index()}) : input;
+}
+
+Tensor dropout1d(const Tensor& input, const DropoutOptions& options) {
+  check_rank("dropout1d", "input", input, 2, 3);
+  return drops("dropout1d", input, options) ? drop_channels(input, input.dim() == 3, options) : input;
+}
+
+Tensor dropout2d(const Tensor& input, const DropoutOptions& options) {
+  if (!drops("dropout2d", input, options)) return input;
+  if (input.dim() < 2) fail("dropout2d", "input must be [batch, channels, ...], but is {}", input.shape());
+  return drop_channels(input, true, options);
+}
+
+Tensor dropout3d(const Tensor& input, const DropoutOptions& options) {
+  if (!drops("dropout3d", input, options)) return input;
+  if (input.dim() == 0) fail("dropout3d", "input has no dimensions, and so no channels");
+  return drop_channels(input, input.dim() == 5, options);
+}
+
+Tensor cudnn_dropout(const Tensor& input, const DropoutOptions& options) {
+  if (!drops("cudnn_dropout", input, options)) return input;
+  if constexpr (with_cuda) {
+    if (input.is_cuda() && input.numel() > 0 && options.p < 1) {
+      const Tensor result = dropout_by_cudnn(input, options.p, draw(options.generator));
+      return options.inplace ? input.copy_(result) : result;
+    }
+  }
+  return dropout(input, options);
+}
+
+}  // namespace reel

@@ -1,0 +1,217 @@
+#include "reel/ops/norm/normalize.h"
+
+#include "reel/autograd/apply.h"
+#include "reel/autograd/views.h"
+#include "reel/ops/norm/cudnn.h"
+#include "reel/ops/operands.h"
+
+namespace reel::detail {
+namespace {
+
+struct Moments {
+  Value mean;
+  Value variance;
+};
+
+Moments two_pass_moments(Value x, Value count) {
+  const Value mean = sum_of(x) / count;
+  return {mean, sum_of(square(x - mean)) / count};
+}
+
+/// E[d²] - E[d]² cancels unless d is centred, so d is measured from the median of three samples of the row. That is
+/// within a few deviations of the mean however large the mean is, and a lone outlier cannot move it.
+Moments one_pass_moments(Value x, Value count, Value a, Value b, Value c) {
+  const Value origin = maximum(minimum(a, b), minimum(maximum(a, b), c));
+  const Value offset = sum_of(x - origin) / count;
+  return {origin + offset, maximum(sum_of(square(x - origin)) / count - square(offset), 0)};
+}
+
+Moments mean_square(Value x, Value count) { return {0.0, sum_of(square(x)) / count}; }
+
+Formula forward_formula(const char* name, Statistics statistics) {
+  return {name, [statistics](Value x, Value weight, Value bias, Value eps, Value count, Value old_mean,
+                             Value old_variance, Value momentum, Value batches, Value a, Value b, Value c) {
+            Moments found{old_mean, old_variance};
+            if (statistics == Statistics::two_pass) found = two_pass_moments(x, count);
+            if (statistics == Statistics::one_pass) found = one_pass_moments(x, count, a, b, c);
+            if (statistics == Statistics::mean_square) found = mean_square(x, count);
+            const Value scale = rsqrt(found.variance + eps);
+            const Value share = momentum / (batches + 1);
+            return Values{(x - found.mean) * (scale * weight) + bias, found.mean, scale,
+                          (1 - share) * old_mean + share * found.mean,
+                          (1 - share) * old_variance + share * found.variance * (count / (count - 1))};
+          }};
+}
+
+/// The gradient of x, given that of (x - mean) * scale.
+Value input_gradient(Statistics statistics, Value centred, Value grad, Value scale, Value count) {
+  if (statistics == Statistics::running) return grad * scale;
+  const Value projected = grad - centred * (square(scale) * sum_of(grad * centred) / count);
+  return (statistics == Statistics::mean_square ? projected : projected - sum_of(grad) / count) * scale;
+}
+
+Values parameter_gradients(Value x, Value grad, Value mean, Value scale) {
+  return {sum_of(grad * ((x - mean) * scale)), sum_of(grad)};
+}
+
+Formula backward_formula(const char* name, Statistics statistics, bool parameters_per_row) {
+  return {name, [=](Value x, Value grad, Value weight, Value mean, Value scale, Value count) -> Values {
+            const Value centred = x - mean;
+            if (!parameters_per_row) return {input_gradient(statistics, centred, grad * weight, scale, count)};
+            // The weight comes out of the sums, which are then the parameters' gradients too.
+            return {input_gradient(statistics, centred, grad, scale, count) * weight, sum_of(grad * centred) * scale,
+                    sum_of(grad)};
+          }};
+}
+
+Formula recorded_backward_formula(const char* name, Statistics statistics) {
+  return {name, [statistics](Value x, Value grad, Value weight, Value mean, Value scale, Value count, Value eps) {
+            if (statistics != Statistics::running) {
+              const Moments found =
+                  statistics == Statistics::mean_square ? mean_square(x, count) : two_pass_moments(x, count);
+              mean = found.mean;
+              scale = rsqrt(found.variance + eps);
+            }
+            return Values{input_gradient(statistics, x - mean, grad * weight, scale, count), grad * (x - mean) * scale};
+          }};
+}
+
+double row_length(const Normalization& norm) {
+  int64_t length = 1;
+  for (const int64_t dim : norm.over) length *= norm.shape[static_cast<size_t>(dim)];
+  return static_cast<double>(length);
+}
+
+/// Each row's element that lies `quarters` / 4 of the way along every dimension, clear of an image's padded border.
+Tensor sample_of_rows(const Tensor& x, const Dims& over, int64_t quarters) {
+  Layout layout = layout_of(x);
+  for (const int64_t dim : over) layout.offset += x.size(dim) * quarters / 4 * x.stride(dim);
+  layout.shape = collapsed(layout.shape, over);
+  return alias(x, std::move(layout));
+}
+
+/// Computes those of the output, the mean and the scale that are defined, and updates the running statistics.
+void run_forward(const Normalization& norm, const Tensor& input, const Tensor& weight, const Tensor& bias,
+                 const RunningStatistics& running, TensorList results) {
+  const Statistics statistics = norm.formulas->statistics;
+  const Shape rows = collapsed(norm.shape, norm.over);
+  const Tensor x = viewed(input, norm.shape);
+  const Tensor mean = viewed(running.mean, rows);
+  const Tensor variance = viewed(running.variance, rows);
+  const auto sample = [&](int64_t quarters) {
+    return statistics == Statistics::one_pass ? sample_of_rows(x, norm.over, quarters) : Tensor();
+  };
+  results[0] = viewed(results[0], norm.shape);
+  results.push_back(statistics == Statistics::running ? Tensor() : mean);
+  results.push_back(statistics == Statistics::running ? Tensor() : variance);
+  evaluate_into(
+      results, norm.formulas->forward,
+      {x, or_number(viewed(weight, norm.parameters), 1), or_number(viewed(bias, norm.parameters), 0), norm.eps,
+       row_length(norm), or_number(mean, 0), or_number(variance, 0), running.momentum, or_number(running.batches, 0),
+       or_number(sample(1), 0), or_number(sample(2), 0), or_number(sample(3), 0)},
+      {.dtype = norm.dtype, .over = norm.over});
+}
+
+autograd::Grads backward(const Normalization& norm, const autograd::Backward& pass) {
+  const NormFormulas& formulas = *norm.formulas;
+  const Tensor input = pass.saved(0);
+  const Tensor x = viewed(input, norm.shape);
+  const Tensor grad = viewed(pass.grad(), norm.shape);
+  const Tensor weight = viewed(pass.saved(1), norm.parameters);
+  const Tensor mean = pass.saved(2);
+  const Tensor scale = pass.saved(3);
+  Inputs inputs{x, grad, or_number(weight, 1), or_number(mean, 0), scale, row_length(norm)};
+  Evaluation how{.dtype = norm.dtype, .over = norm.over};
+  autograd::Grads grads(3, Tensor());
+
+  if (is_grad_enabled()) {
+    inputs.push_back(norm.eps);
+    how.dtype = math_dtype(norm.dtype);
+    const TensorList terms = apply_all(formulas.recorded_backward, inputs, how);
+    grads[0] = terms[0].reshape(input.shape());
+    if (pass.needs_grad(1)) grads[1] = sum_to(terms[1], norm.parameters).reshape(pass.input_shape(1));
+    if (pass.needs_grad(2)) grads[2] = sum_to(grad, norm.parameters, how.dtype).reshape(pass.input_shape(2));
+    return grads;
+  }
+
+  if constexpr (with_cuda) {
+    if (norm.by_cudnn && formulas.statistics != Statistics::running) {
+      grads = cudnn_batch_norm_backward(norm, x, grad, weight, mean, scale);
+      for (const size_t i : {1, 2}) grads[i] = pass.needs_grad(i) ? viewed(grads[i], pass.input_shape(i)) : Tensor();
+      return grads;
+    }
+  }
+
+  if (pass.needs_grad(0)) grads[0] = allocate_like(input);
+  for (const size_t i : {1, 2}) {
+    if (pass.needs_grad(i)) grads[i] = allocate(pass.input_shape(i), pass.input_dtype(i), input.device());
+  }
+  const Tensor x_grad = viewed(grads[0], norm.shape);
+  const Tensor weight_grad = viewed(grads[1], norm.parameters);
+  const Tensor bias_grad = viewed(grads[2], norm.parameters);
+  if (formulas.fuses_parameters) {
+    evaluate_into({x_grad, weight_grad, bias_grad}, formulas.backward, inputs, how);
+    return grads;
+  }
+  if (x_grad.defined()) evaluate_into({x_grad}, formulas.backward, inputs, how);
+  if (weight_grad.defined() || bias_grad.defined()) {
+    how.over.clear();
+    for (size_t dim = 0; dim < norm.parameters.size(); ++dim) {
+      if (norm.parameters[dim] == 1) how.over.push_back(static_cast<int64_t>(dim));
+    }
+    evaluate_into({weight_grad, bias_grad}, formulas.parameter_backward, {x, grad, or_number(mean, 0), scale}, how);
+  }
+  return grads;
+}
+
+/// An empty input has no statistics, so the running ones stay, and every gradient is zero.
+Tensor record_empty(const char* name, const TensorList& inputs, const Tensor& output) {
+  return autograd::record({.name = name, .inputs = inputs}, output, [](const autograd::Backward& pass) {
+    autograd::Grads grads(3, Tensor());
+    for (size_t i = 0; i < grads.size(); ++i) {
+      if (pass.needs_grad(i)) grads[i] = pass.grad().new_zeros(pass.input_shape(i));
+    }
+    return grads;
+  });
+}
+
+}  // namespace
+
+NormFormulas::NormFormulas(const char* name, const char* backward_name, Statistics source, bool parameters_per_row)
+    : statistics(source),
+      fuses_parameters(parameters_per_row),
+      forward(forward_formula(name, source)),
+      backward(backward_formula(backward_name, source, parameters_per_row)),
+      parameter_backward(backward_name, [](Value x, Value grad, Value mean,
+                                           Value scale) { return parameter_gradients(x, grad, mean, scale); }),
+      recorded_backward(recorded_backward_formula(backward_name, source)) {}
+
+Tensor normalize_rows(const Normalization& norm, const Tensor& input, const Tensor& weight, const Tensor& bias,
+                      const RunningStatistics& running) {
+  const char* name = norm.formulas->forward.name();
+  const Statistics statistics = norm.formulas->statistics;
+  const Tensor output = allocate_like(input, norm.dtype);
+  if (input.numel() == 0) return record_empty(name, {input, weight, bias}, output);
+
+  // Running statistics are saved as copies too, so that a later update of them cannot spoil this backward pass.
+  const bool recorded = is_recorded({input, weight, bias});
+  const auto per_row = [&](bool wanted) {
+    return wanted ? allocate(collapsed(norm.shape, norm.over), math_dtype(norm.dtype), input.device()) : Tensor();
+  };
+  const Tensor mean = per_row(recorded && statistics != Statistics::mean_square);
+  const Tensor scale = per_row(recorded);
+  {
+    const NoGrad no_grad;
+    if (!norm.by_cudnn) {
+      run_forward(norm, input, weight, bias, running, {output, mean, scale});
+    } else if constexpr (with_cuda) {
+      cudnn_batch_norm(norm, input, weight, bias, running, {output, mean, scale});
+      if (recorded && statistics == Statistics::running) run_forward(norm, input, {}, {}, running, {{}, mean, scale});
+    }
+  }
+  if (!recorded) return output;
+  return autograd::record({.name = name, .inputs = {input, weight, bias}, .saved = {input, weight, mean, scale}},
+                          output, [norm](const autograd::Backward& pass) { return backward(norm, pass); });
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "reel/tensor/expression/formula.h"
+
+// What all norms share: (x - mean) * scale * weight + bias over rows, where scale = 1 / sqrt(variance + eps).
+namespace reel::detail {
+
+enum class Statistics : uint8_t {
+  two_pass,     ///< the mean, then the variance about it: for rows that stay in registers or cache
+  one_pass,     ///< both at once, about a typical element: for long rows. It also gives running statistics
+  mean_square,  ///< no mean is taken off
+  running,      ///< given, and so constant
+};
+
+/// The formulas of one op. Make it a static constant.
+struct NormFormulas {
+  /// With `parameters_per_row`, one formula gives all three gradients.
+  NormFormulas(const char* name, const char* backward_name, Statistics source, bool parameters_per_row = false);
+
+  Statistics statistics;
+  bool fuses_parameters;
+  Formula forward;
+  Formula backward;
+  Formula parameter_backward;
+  /// Finds the statistics again, since second derivatives must see that they depend on the input.
+  Formula recorded_backward;
+};
+
+/// One value for each row. They are updated in place, unless the statistics are Statistics::running.
+struct RunningStatistics {
+  Tensor mean{};
+  Tensor variance{};
+  double momentum = 1;
+  Tensor batches{};  ///< how many came before, on the device; if defined, momentum is divided by this plus 1
+};
+
+struct Normalization {
+  const NormFormulas* formulas;
+  Shape shape;       ///< the input's, or a view of it
+  Dims over;         ///< the dimensions of `shape` that form a row
+  Shape parameters;  ///< of the same rank: the view of weight and bias that broadcasts to `shape`
+  double eps;
+  DType dtype;
+  bool by_cudnn = false;
+};
+
+/// The recorded result. The caller has checked the arguments.
+Tensor normalize_rows(const Normalization& norm, const Tensor& input, const Tensor& weight, const Tensor& bias,
+                      const RunningStatistics& running = {});
+
+}  // namespace reel::detail
