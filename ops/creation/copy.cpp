@@ -1,0 +1,88 @@
+// Copies between dtypes, devices and layouts, and writes that replace all of a tensor.
+#include "reel/autograd/views.h"
+#include "reel/ops/creation/creation.h"
+#include "reel/ops/creation/factory.h"
+#include "reel/tensor/checks.h"
+#include "reel/tensor/raw.h"
+
+namespace reel {
+
+using namespace detail;
+using autograd::Backward;
+using autograd::Grads;
+
+namespace {
+
+/// The tape itself takes the gradient back to the source's shape, dtype and device.
+Grads pass_through(const Backward& backward) { return {backward.grad()}; }
+
+Tensor copied(std::string_view op, const Tensor& source, Tensor result) {
+  copy_into(result, source);
+  if (!result.is_floating_point() || !is_recorded({source})) return result;
+  return autograd::record({.name = op, .inputs = {source}}, std::move(result), pass_through);
+}
+
+Tensor overwritten(std::string_view op, const Tensor& target, Scalar value) {
+  check_fits(op, value, target.dtype());
+  check_writable(op, target, false);
+  fill_with(target, value);
+  if (is_recorded({target})) {
+    record_in_place({.name = op, .inputs = {target}}, target,
+                    [](const Backward& backward) { return Grads{zeros_like(backward.grad())}; });
+  }
+  return target;
+}
+
+const Tensor& not_gathered(std::string_view op, const Tensor& temporary) {
+  if (temporary.impl().gathered) {
+    fail(op, "indexing with tensors or masks makes a copy, so this write would be lost; use index_put_");
+  }
+  return temporary;
+}
+
+}  // namespace
+
+Tensor clone(const Tensor& input) { return copied("clone", input, uninitialized_like("clone", input, {})); }
+Tensor Tensor::clone() const { return reel::clone(*this); }
+
+Tensor Tensor::to(Device device, DType dtype) const {
+  if (device == this->device() && dtype == this->dtype()) return *this;
+  return copied("to", *this, uninitialized_like("to", *this, {.dtype = dtype, .device = device}));
+}
+
+Tensor Tensor::to(DType dtype) const { return to(device(), dtype); }
+Tensor Tensor::to(Device device) const { return to(device, dtype()); }
+Tensor Tensor::to(MemoryFormat format) const { return contiguous(format); }
+Tensor Tensor::cpu() const { return to(Device::cpu()); }
+Tensor Tensor::cuda() const { return is_cuda() ? *this : to(Device::cuda()); }
+Tensor Tensor::type_as(const Tensor& other) const { return to(other.device(), other.dtype()); }
+
+Tensor Tensor::contiguous(MemoryFormat format) const {
+  if (is_contiguous(format)) return *this;
+  return copied("contiguous", *this, uninitialized_like("contiguous", *this, {.memory_format = format}));
+}
+
+Tensor Tensor::copy_(const Tensor& source) const& {
+  check_defined("copy_", "source", source);
+  if (!broadcasts_to(source.shape(), shape())) {
+    fail("copy_", "source {} does not broadcast to the target's shape {}", source.shape(), shape());
+  }
+  const bool differentiable = is_floating_point();
+  check_writable("copy_", *this, differentiable && source.requires_grad());
+  copy_into(*this, source);
+  if (differentiable && is_recorded({source, *this})) {
+    record_in_place({.name = "copy_", .inputs = {source, *this}}, *this, [](const Backward& backward) {
+      return Grads{backward.grad(), backward.needs_grad(1) ? zeros_like(backward.grad()) : Tensor()};
+    });
+  }
+  return *this;
+}
+
+Tensor Tensor::fill_(Scalar value) const& { return overwritten("fill_", *this, value); }
+Tensor Tensor::zero_() const& { return overwritten("zero_", *this, 0); }
+
+Tensor Tensor::copy_(const Tensor& source) const&& { return not_gathered("copy_", *this).copy_(source); }
+Tensor Tensor::fill_(Scalar value) const&& { return not_gathered("fill_", *this).fill_(value); }
+Tensor Tensor::zero_() const&& { return not_gathered("zero_", *this).zero_(); }
+
+}  // namespace reel

@@ -1,0 +1,12 @@
+#include "reel/ops/elementwise/require.h"
+
+#include "reel/ops/elementwise/require.kernel.h"
+#include "reel/tensor/kernel/launch.h"
+
+namespace reel::detail {
+
+void require(const Tensor& condition, const char* message) {
+  launch_kernel({message, condition.numel()}, Require{}, condition.flatten(), IndexGuard{});
+}
+
+}  // namespace reel::detail
