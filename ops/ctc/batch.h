@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string_view>
+
+#include "reel/tensor/tensor.h"
+
+namespace reel::detail::ctc {
+
+/// `log_probs` as [steps, batch, classes], once it and `blank` have been checked.
+Tensor checked_log_probs(std::string_view op, const Tensor& log_probs, int64_t blank);
+
+/// The checked arguments of the loss. The integers are still where the caller had them.
+struct Batch {
+  Tensor log_probs;  ///< float32 or float64
+  Tensor targets;    ///< [batch, longest] or [total]
+  Tensor input_lengths;
+  Tensor target_lengths;
+  int64_t blank;
+};
+
+/// Each sample's loss from cuDNN, on the tape; undefined if cuDNN cannot serve.
+Tensor cudnn_losses(const Batch& batch);
+
+}  // namespace reel::detail::ctc
