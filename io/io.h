@@ -27,7 +27,7 @@ struct LoadOptions {
 
 /// All tensors of a file: safetensors or an index of shards, .npy, .npz, IDX, or an archive of torch.save, TorchScript
 /// or libtorch. The content decides the format, and no code in the file is run. Nested containers flatten to dotted
-/// keys; a lone tensor has the key "". Each tensor has memory of its own.
+/// keys; a lone tensor has the key "". Tied weights come back as one tensor; all others have memory of their own.
 [[nodiscard]] StateDict load(const Path& path, const LoadOptions& options = {});
 
 /// The tensor of a file that holds exactly one.

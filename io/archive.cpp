@@ -1,0 +1,123 @@
+#include "reel/io/archive.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "reel/io/formats/formats.h"
+#include "reel/tensor/observer.h"
+#include "reel/tensor/raw.h"
+
+namespace reel::detail {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "the readers and writers assume a little-endian host");
+
+/// Back to front, so that it can work in place.
+template <class Narrow, class Wide>
+void widen(std::byte* data, int64_t count) {
+  for (int64_t i = count - 1; i >= 0; --i) {
+    Narrow narrow = 0;
+    std::memcpy(&narrow, data + i * sizeof(Narrow), sizeof(Narrow));
+    const Wide wide = narrow;
+    std::memcpy(data + i * sizeof(Wide), &wide, sizeof(Wide));
+  }
+}
+
+void decode_in_place(std::byte* data, int64_t count, Encoding encoding) {
+  const int64_t width = encoding.bytes();
+  if (encoding.big_endian && width > 1) {
+    for (int64_t i = 0; i < count; ++i) std::reverse(data + i * width, data + (i + 1) * width);
+  }
+  if (encoding.widens) width == 2 ? widen<uint16_t, int32_t>(data, count) : widen<uint32_t, int64_t>(data, count);
+  if (encoding.dtype == bool_) {  // any other byte in a C++ bool is undefined behaviour
+    for (int64_t i = 0; i < count; ++i) data[i] = std::min(data[i], std::byte{1});
+  }
+}
+
+/// The elements from the first to the last, in the file's strides.
+Tensor read_span(const StoredTensor& stored) {
+  const Layout layout{stored.shape, stored.strides, 0, stored.encoding.dtype};
+  const int64_t count = stored.shape.numel() == 0 ? 0 : extent(layout);
+  const Ref<Storage> storage = allocate_storage(Device::cpu(), count * element_size(layout.dtype));
+  stored.source->read(stored.offset, storage->data, count * stored.encoding.bytes());
+  stored.source->verify();
+  decode_in_place(storage->data, count, stored.encoding);
+  return make_tensor(storage, layout);
+}
+
+}  // namespace
+
+Encoding encoding_named(std::string_view name) {
+  for (const DType dtype : {bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64}) {
+    if (name == to_string(dtype)) return {dtype};
+  }
+  if (name == "uint16" || name == "uint32") return {name == "uint16" ? int32 : int64, true};
+  refuse("reel has no dtype for {}; convert it to another type before saving", name);
+}
+
+int64_t checked_bytes(const Shape& shape, Encoding encoding) {
+  if (shape.size() > max_file_rank) refuse("the shape has {} dimensions; the limit is {}", shape.size(), max_file_rank);
+  int64_t room = int64_t{1} << 56;  // elements: their bytes, and sums of a few, stay far from overflow
+  for (const int64_t size : shape) {
+    if (size < 0) refuse("the shape {} has a negative size", shape);
+    if (size > room) refuse("the shape {} is too large", shape);
+    room /= std::max<int64_t>(size, 1);
+  }
+  return shape.numel() * encoding.bytes();
+}
+
+Archive::Archive(std::string_view op, std::string path) : op_(op), path_(std::move(path)) {
+  about_file(op_, path_, [&] { scan_file(path_, *this); });
+}
+
+void Archive::add(const std::string& name, StoredTensor tensor) {
+  if (infos_.size() == max_file_tensors) refuse("it has more tensors than the limit of {}", max_file_tensors);
+  if (!by_name_.emplace(name, infos_.size()).second) refuse("duplicate key: two tensors are named '{}'", name);
+  std::vector<int64_t> place{tensor.offset, static_cast<int64_t>(tensor.encoding.dtype), tensor.encoding.bytes()};
+  place.insert(place.end(), tensor.shape.begin(), tensor.shape.end());
+  place.insert(place.end(), tensor.strides.begin(), tensor.strides.end());
+  originals_.push_back(by_place_.try_emplace({tensor.source.get(), std::move(place)}, infos_.size()).first->second);
+  infos_.push_back({name, tensor.encoding.dtype, tensor.shape});
+  stored_.push_back(std::move(tensor));
+}
+
+std::optional<size_t> Archive::find(std::string_view name) const {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? std::nullopt : std::optional(found->second);
+}
+
+Tensor Archive::read(std::string_view name, const io::LoadOptions& options) const {
+  const std::optional<size_t> index = find(name);
+  if (!index) fail(op_, "'{}' has no tensor '{}'", path_, name);
+  return read(*index, options);
+}
+
+Tensor Archive::read(size_t index, const io::LoadOptions& options) const {
+  note_host_effect(op_, "read files outside the captured step");
+  if (options.dtype && !is_floating_point(*options.dtype)) {
+    fail(op_, "dtype converts floating-point tensors, so it cannot be {}", *options.dtype);
+  }
+  const StoredTensor& stored = stored_[index];
+  const Tensor span = about_file(op_, path_, [&] {
+    return about_part("shard", stored.shard,
+                      [&] { return about_part("tensor", infos_[index].name, [&] { return read_span(stored); }); });
+  });
+  const Device device = options.device ? *options.device : default_device();
+  const DType dtype = span.is_floating_point() ? options.dtype.value_or(span.dtype()) : span.dtype();
+  const bool dense = is_dense(layout_of(span));
+  if (dense && device.is_cpu() && dtype == span.dtype()) return span;
+  Tensor result = allocate(span.shape(), dense ? span.strides() : contiguous_strides(span.shape()), dtype, device);
+  copy_into(result, span);
+  return result;
+}
+
+Tensor on_host(const Tensor& tensor) {
+  note_host_effect("io::save", "write files outside the captured step");
+  if (!tensor.is_cuda()) return packed(tensor);
+  Tensor host = allocate(tensor.shape(), tensor.dtype(), Device::cpu());
+  copy_into(host, tensor);
+  return host;
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "reel/io/file.h"
+#include "reel/io/io.h"
+
+// What every format is reduced to: a table that says where each tensor's elements lie.
+namespace reel::detail {
+
+// Limits on what a file may declare, far above real files. docs/files.md lists them.
+inline constexpr int64_t max_header_bytes = 100'000'000;
+inline constexpr size_t max_file_rank = 64;
+inline constexpr size_t max_file_tensors = size_t{1} << 20;
+inline constexpr size_t max_header_values = size_t{1} << 24;
+inline constexpr size_t max_nesting = 200;
+
+/// How a file writes one element.
+struct Encoding {
+  DType dtype = float32;
+  bool widens = false;  ///< an unsigned integer of half the dtype's size
+  bool big_endian = false;
+
+  [[nodiscard]] int64_t bytes() const { return element_size(dtype) / (widens ? 2 : 1); }
+  friend bool operator==(const Encoding&, const Encoding&) = default;
+};
+
+/// For a type's name in NumPy and PyTorch, such as "uint16". Refuses a type that reel lacks.
+Encoding encoding_named(std::string_view name);
+
+/// The bytes of a dense tensor. Refuses a shape that is negative or too large.
+int64_t checked_bytes(const Shape& shape, Encoding encoding);
+
+struct StoredTensor {
+  SourcePtr source{};
+  int64_t offset = 0;  ///< of the first element, in bytes
+  Encoding encoding{};
+  Shape shape{};
+  Strides strides{};
+  std::string shard{};  ///< for messages
+
+  friend bool operator==(const StoredTensor&, const StoredTensor&) = default;
+};
+
+class Archive {
+ public:
+  /// Opens a file of any format. `op` names the caller in errors.
+  Archive(std::string_view op, std::string path);
+  /// An empty table, for a format to fill.
+  Archive() = default;
+
+  /// The format has checked that the elements lie within their source.
+  void add(const std::string& name, StoredTensor tensor);
+
+  [[nodiscard]] const std::vector<io::TensorInfo>& tensors() const { return infos_; }
+  [[nodiscard]] const StoredTensor& stored(size_t index) const { return stored_[index]; }
+  [[nodiscard]] std::optional<size_t> find(std::string_view name) const;
+  /// The first entry with the very same elements, as tied weights have.
+  [[nodiscard]] size_t original_of(size_t index) const { return originals_[index]; }
+  [[nodiscard]] Tensor read(size_t index, const io::LoadOptions& options) const;
+  [[nodiscard]] Tensor read(std::string_view name, const io::LoadOptions& options) const;
+
+  io::Metadata metadata;
+
+ private:
+  std::string_view op_;
+  std::string path_;
+  std::vector<io::TensorInfo> infos_;
+  std::vector<StoredTensor> stored_;
+  std::vector<size_t> originals_;
+  std::map<std::string, size_t, std::less<>> by_name_;
+  std::map<std::pair<const Source*, std::vector<int64_t>>, size_t> by_place_;
+};
+
+/// A contiguous CPU tensor with the same values, to be written. It may share `tensor`'s memory.
+Tensor on_host(const Tensor& tensor);
+
+}  // namespace reel::detail

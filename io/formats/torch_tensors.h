@@ -1,0 +1,43 @@
+#pragma once
+
+#include <set>
+
+#include "reel/io/archive.h"
+#include "reel/io/formats/pickle.h"
+
+// From the pickle in one of PyTorch's archives to named tensors.
+namespace reel::detail {
+
+/// What a pickle says of a storage, whose bytes lie elsewhere in the archive.
+struct StorageReference {
+  /// `persistent` is ("storage", type, key, device, size), and in a legacy stream also a view's (key, offset, size).
+  explicit StorageReference(const PyValue& persistent);
+  static bool describes_one(const PyValue& value);
+
+  std::string key;
+  Encoding encoding;
+  int64_t bytes = 0;
+  int64_t view_offset = 0;  ///< in bytes
+};
+
+/// What differs between the zip archive and the legacy stream.
+class TorchContainer {
+ public:
+  struct Place {
+    SourcePtr source;
+    int64_t offset = 0;
+    int64_t bytes = 0;
+  };
+
+  virtual ~TorchContainer() = default;
+  [[nodiscard]] virtual Place locate(const std::string& key) = 0;
+  /// The names of a TorchScript class's parameters and buffers, or null if the archive does not tell.
+  [[nodiscard]] virtual const std::set<std::string>* state_names(std::string_view /*script_class*/) { return nullptr; }
+
+  bool big_endian = false;
+  bool has_script_modules = false;
+};
+
+void add_torch_tensors(const Pickle& pickle, TorchContainer& container, Archive& archive);
+
+}  // namespace reel::detail
