@@ -193,7 +193,7 @@ class Module {
   struct Walker;
 
   Module& exchange(std::string_view path, std::unique_ptr<Module> module, detail::ForwardFunction forward);
-  Tensor& add_slot(std::string_view op, Slot slot);
+  Tensor& add_slot(Slot slot);
   void check_new_name(std::string_view op, std::string_view name) const;
 
   std::vector<std::unique_ptr<Slot>> slots_;
