@@ -1,0 +1,25 @@
+# Each folder is one program, named after it. An example.cmake in the folder can add to ${target}.
+
+# An archive, so that a program takes only the helpers that it uses. They are not worth the time to optimise.
+file(GLOB sources CONFIGURE_DEPENDS common/*.cpp)
+add_library(reel_example_common STATIC EXCLUDE_FROM_ALL ${sources})
+target_include_directories(reel_example_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(reel_example_common PUBLIC reel::reel)
+target_compile_options(reel_example_common PRIVATE -O0)
+reel_enable_warnings(reel_example_common)
+
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp */*.cu)
+list(TRANSFORM sources REPLACE "/[^/]+$" "" OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+list(REMOVE_ITEM folders common)
+foreach(target IN LISTS folders)
+  set(own ${sources})
+  list(FILTER own INCLUDE REGEX "^${target}/")
+  if(own MATCHES "\\.cu(;|$)" AND NOT REEL_WITH_CUDA)
+    continue()
+  endif()
+  add_executable(${target} ${own})
+  target_link_libraries(${target} PRIVATE reel_example_common nlohmann_json::nlohmann_json)
+  reel_enable_warnings(${target})
+  include(${CMAKE_CURRENT_SOURCE_DIR}/${target}/example.cmake OPTIONAL)
+endforeach()

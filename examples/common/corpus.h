@@ -33,7 +33,7 @@ class CharacterCorpus {
 
  private:
   [[nodiscard]] reel::Tensor number(const std::u32string& text) const;
-  void check_window(const reel::Tensor& part, int64_t length) const;
+  void check_windows(int64_t batch_size, int64_t length) const;
 
   std::string path_;
   std::u32string alphabet_;  ///< sorted
