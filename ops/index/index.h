@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -57,8 +58,13 @@ class Index {
 /// `out[i][j] = input[index[i][j]][j]` for `dim` 0, and likewise for others. The result has the shape of `index`.
 [[nodiscard]] Tensor gather(const Tensor& input, int64_t dim, const Tensor& index);
 
+struct ScatterOptions {
+  std::string reduce{};  ///< "" assigns; else "add" or "multiply", which has no derivative
+};
+
 /// A copy of `input` after `out[index[i][j]][j] = src[i][j]` for `dim` 0, and likewise for others.
-[[nodiscard]] Tensor scatter(const Tensor& input, int64_t dim, const Tensor& index, const TensorOrScalar& src);
+[[nodiscard]] Tensor scatter(const Tensor& input, int64_t dim, const Tensor& index, const TensorOrScalar& src,
+                             const ScatterOptions& options = {});
 
 /// Like scatter, but it adds.
 [[nodiscard]] Tensor scatter_add(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& src);

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "reel/tensor/kernel/base.kernel.h"
+
+namespace reel::detail {
+
+/// What becomes of an element when a value is put there.
+enum class Combine : int64_t { assign, add, multiply };
+
+}  // namespace reel::detail

@@ -1,0 +1,107 @@
+// Running sums and products are two cases of one linear recurrence, whose derivative is the same recurrence backwards.
+// So all derivatives exist, and none divides by an element that might be zero.
+#include "reel/ops/scan/scan.h"
+
+#include "reel/autograd/autocast.h"
+#include "reel/autograd/views.h"
+#include "reel/ops/arrange/arrange.h"
+#include "reel/ops/scan/scan.kernel.h"
+#include "reel/tensor/checks.h"
+#include "reel/tensor/kernel/launch.h"
+#include "reel/tensor/raw.h"
+
+namespace reel {
+namespace {
+
+using namespace detail;
+
+struct Lines {
+  const char* op;
+  int64_t outer = 1;
+  int64_t length = 1;
+  int64_t inner = 1;
+};
+
+/// Solves Recur's recurrence for contiguous `a` and `b`, one of which may be undefined.
+Tensor solve(const Lines& lines, const Tensor& a, const Tensor& b, bool reversed) {
+  const Tensor& model = a.defined() ? a : b;
+  const auto allocate_for = [&](const Shape& shape) { return allocate(shape, model.dtype(), model.device()); };
+  Tensor h = allocate_for(model.shape());
+  if (h.numel() == 0) return h;
+
+  // A chunk's product can overflow although no running product does, so only a GPU, which must, splits those.
+  const bool whole = lines.length <= 64 || (a.defined() && !h.is_cuda());
+  const int64_t chunk = whole ? lines.length : 16;
+  const int64_t chunks = ceil_div(lines.length, chunk);
+  const auto run = [&](const Tensor& carries, const Tensor& result, const Tensor& chunk_a, const Tensor& chunk_b) {
+    const auto run_as = [&]<class T>() {
+      launch_kernel({lines.op, lines.outer * chunks * lines.inner, 2 * chunk},
+                    Recur<T>{lines.length, lines.inner, chunk, chunks, reversed}, a, b, carries, result, chunk_a,
+                    chunk_b);
+    };
+    if (h.dtype() == int64) return run_as.template operator()<uint64_t>();  // unsigned, so that it may wrap
+    dispatch_full_precision(h.dtype(), run_as);
+  };
+
+  Tensor carries;
+  if (!whole) {
+    const Shape shape{lines.outer, chunks, lines.inner};
+    const Tensor chunk_a = a.defined() ? allocate_for(shape) : Tensor();
+    const Tensor chunk_b = b.defined() ? allocate_for(shape) : Tensor();
+    run({}, {}, chunk_a, chunk_b);
+    carries = solve({lines.op, lines.outer, chunks, lines.inner}, chunk_a, chunk_b, false);
+  }
+  run(carries, h, {}, {});
+  return h;
+}
+
+/// Each element's predecessor in the direction of the recurrence, and `first` where there is none.
+Tensor predecessors(const Tensor& x, int64_t dim, bool reversed, int first) {
+  if (x.numel() == 0) return x;
+  const Tensor edge = x.new_full(x.narrow(dim, 0, 1).shape(), first);
+  const Tensor rest = x.narrow(dim, reversed ? 1 : 0, x.size(dim) - 1);
+  return reversed ? cat({rest, edge}, dim) : cat({edge, rest}, dim);
+}
+
+Tensor recurrence(const char* op, const Tensor& a, const Tensor& b, int64_t dim, bool reversed) {
+  const Shape& shape = (a.defined() ? a : b).shape();
+  Lines lines{.op = op, .length = shape[dim]};
+  for (int64_t d = 0; d < dim; ++d) lines.outer *= shape[d];
+  for (size_t d = dim + 1; d < shape.size(); ++d) lines.inner *= shape[d];
+  const Tensor h = solve(lines, a.defined() ? packed(a) : a, b.defined() ? packed(b) : b, reversed);
+  if (!is_recorded({a, b})) return h;
+
+  return autograd::record(
+      {.name = op, .inputs = {a, b}, .saved = a.defined() ? TensorList{a, h} : TensorList{}}, h,
+      [op, dim, reversed, has_a = a.defined(), has_b = b.defined()](const autograd::Backward& step) -> autograd::Grads {
+        const Tensor next_a = has_a ? predecessors(step.saved(0), dim, !reversed, 0) : Tensor();
+        const Tensor grad_b = recurrence(op, next_a, step.grad(), dim, !reversed);
+        if (!step.needs_grad(0)) return {Tensor(), grad_b};
+        return {grad_b.mul(predecessors(step.saved(1), dim, reversed, has_b ? 0 : 1)), has_b ? grad_b : Tensor()};
+      });
+}
+
+Tensor scan(const char* op, const Tensor& input, int64_t dim, const DTypeOptions& options, bool multiplies) {
+  check_defined(op, "input", input);
+  dim = wrap_dim(op, dim, input.dim());
+  if (input.dim() == 0) return scan(op, input.unsqueeze(0), 0, options, multiplies).select(0, 0);
+  const DType dtype =
+      options.dtype.value_or(input.is_floating_point() ? autocast_dtype(Precision::full, input.dtype()) : int64);
+  const Tensor terms = input.to(dtype).to(is_floating_point(dtype) ? math_dtype(dtype) : int64);
+  return recurrence(op, multiplies ? terms : Tensor(), multiplies ? Tensor() : terms, dim, false).to(dtype);
+}
+
+}  // namespace
+
+Tensor cumsum(const Tensor& input, int64_t dim, const DTypeOptions& options) {
+  return scan("cumsum", input, dim, options, false);
+}
+
+Tensor cumprod(const Tensor& input, int64_t dim, const DTypeOptions& options) {
+  return scan("cumprod", input, dim, options, true);
+}
+
+Tensor Tensor::cumsum(int64_t dim, const DTypeOptions& options) const { return reel::cumsum(*this, dim, options); }
+Tensor Tensor::cumprod(int64_t dim, const DTypeOptions& options) const { return reel::cumprod(*this, dim, options); }
+
+}  // namespace reel

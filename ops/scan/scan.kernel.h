@@ -1,0 +1,48 @@
+#pragma once
+
+#include "reel/tensor/kernel/view.kernel.h"
+
+namespace reel::detail {
+
+/// h[k] = a[k] * h[k - 1] + b[k] along the middle dimension of contiguous [outer, length, inner] operands.
+/// Without `a` it is a running sum of `b`; without `b` a running product of `a`.
+///
+/// An item is one chunk of one line. A chunk acts on its carry like a single step, so a first launch writes each
+/// chunk's step to `chunk_a` and `chunk_b`, the recurrence over those gives `carries`, and a second launch writes `h`.
+template <class T>
+struct Recur {
+  static constexpr const char* header = "reel/ops/scan/scan.kernel.h";
+  int64_t length;
+  int64_t inner;
+  int64_t chunk;
+  int64_t chunks;
+  int64_t reversed;
+
+  void operator()(int64_t item, const View<const T>& a, const View<const T>& b, const View<const T>& carries,
+                  const View<T>& h, const View<T>& chunk_a, const View<T>& chunk_b) const {
+    int64_t outer = item;
+    const int64_t column = peel(outer, inner);
+    const int64_t index = peel(outer, chunks);
+    const int64_t first = index * chunk;
+    const int64_t count = first + chunk < length ? chunk : length - first;
+    const int64_t step = reversed != 0 ? -inner : inner;
+    int64_t at = (outer * length + (reversed != 0 ? length - 1 - first : first)) * inner + column;
+
+    const bool carried = carries && index > 0;
+    T state = carried ? carries.data[item - inner] : T(b ? 0 : 1);
+    T product = 1;
+    for (int64_t k = 0; k < count; ++k, at += step) {
+      if (a) {
+        product *= a.data[at];
+        // An infinite factor must not turn the zero before the first term into a NaN.
+        if (!b || carried || k > 0) state *= a.data[at];
+      }
+      if (b) state += b.data[at];
+      if (h) h.data[at] = state;
+    }
+    if (chunk_a) chunk_a.data[item] = product;
+    if (chunk_b) chunk_b.data[item] = state;
+  }
+};
+
+}  // namespace reel::detail

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "reel/tensor/tensor.h"
+
+// Ordering within the last dimension of contiguous tensors, below the tape. `op` lives for ever.
+namespace reel::detail {
+
+/// The first `count` elements of each row after a stable sort, and where they came from.
+ValuesAndIndices sort_rows(const char* op, const Tensor& input, int64_t count, bool descending);
+
+/// The places of `values` in the rows of `sequence`, or in its only row. Both have the same dtype.
+Tensor search_rows(const char* op, const Tensor& sequence, const Tensor& values, bool right);
+
+/// Sorts a vector of unsigned keys by their lowest `bits`, and the int32 vector `order` with them. For the GPU only.
+void radix_sort(const char* op, Tensor& keys, Tensor& order, int bits);
+
+}  // namespace reel::detail
