@@ -1,0 +1,34 @@
+#include "reel/ops/custom/elementwise.h"
+
+#include "reel/autograd/apply.h"
+#include "reel/ops/custom/names.h"
+#include "reel/tensor/checks.h"
+
+namespace reel {
+
+using namespace detail;
+
+Elementwise::Elementwise(std::string_view name, const ElementwiseOptions& options, const Traceable& formula)
+    : state_(Formula(lasting_name("Elementwise", name), formula.parameters, formula.function).state()),
+      parameters_(formula.parameters),
+      options_(options) {}
+
+Tensor Elementwise::call(std::initializer_list<TensorOrScalar> arguments) const {
+  const Formula formula(state_);
+  if (arguments.size() != parameters_) {
+    fail(formula.name(), "the formula takes {} arguments, but is given {}", parameters_, arguments.size());
+  }
+  Inputs inputs;
+  bool has_tensor = false;
+  for (const TensorOrScalar& argument : arguments) {
+    if (argument.is_tensor()) check_defined(formula.name(), "an argument", argument.tensor());
+    has_tensor = has_tensor || argument.is_tensor();
+    inputs.push_back(argument);
+  }
+  if (!has_tensor) fail(formula.name(), "at least one argument must be a tensor");
+  const DType promoted = promoted_dtype(inputs);
+  const DType result = options_.dtype.value_or(is_floating_point(promoted) ? promoted : float32);
+  return apply(formula, inputs, {.dtype = promoted, .outputs = {{.dtype = result}}});
+}
+
+}  // namespace reel
