@@ -45,8 +45,8 @@ double StateFaults::number(const std::string& key, double min, double max) {
 }
 
 int64_t StateFaults::count(const std::string& key, int64_t min) {
-  constexpr double largest_exact = 0x1p53;
-  const double value = number(key, static_cast<double>(min), largest_exact);
+  constexpr double largest = 0x1p39;  // the GPU uses the higher bits of a step count while it advances it
+  const double value = number(key, static_cast<double>(min), largest);
   if (std::isnan(value)) return min;
   if (value != std::floor(value)) add(key, fmt::format("is {}, but must be a whole number", value));
   return static_cast<int64_t>(value);

@@ -1,0 +1,171 @@
+#pragma once
+
+#include "reel/ops/multi_tensor/rule.kernel.h"
+
+// One block for each chunk. The tables are kernel parameters, so nothing is copied to the device beforehand.
+namespace reel::detail::multi_tensor {
+
+template <class T, int N>
+struct Array {
+  T at[N];
+};
+
+template <class T, int N>
+struct alignas(16) Pack {
+  T at[N];
+};
+
+/// A thread's elements of every stream: 16 bytes of the narrow ones.
+template <class R, class T>
+struct Registers {
+  static constexpr int width = 16 / sizeof(T);
+  using Real = Math<T>;
+  Real x[width][R::streams];
+
+  template <class Stored>
+  void load_stream(int stream, const void* data, int64_t first, int count, bool packed) {
+    const Stored* source = static_cast<const Stored*>(data) + first;
+    if (data != nullptr && packed) {
+      const Pack<Stored, width> pack = *reinterpret_cast<const Pack<Stored, width>*>(source);
+      REEL_UNROLL
+      for (int i = 0; i < width; ++i) x[i][stream] = pack.at[i];
+    } else {
+      REEL_UNROLL
+      for (int i = 0; i < width; ++i) x[i][stream] = data != nullptr && i < count ? static_cast<Real>(source[i]) : 0;
+    }
+  }
+
+  template <class Stored>
+  void store_stream(int stream, void* data, int64_t first, int count, bool packed) const {
+    if (data == nullptr) return;
+    Stored* target = static_cast<Stored*>(data) + first;
+    Pack<Stored, width> pack;
+    REEL_UNROLL
+    for (int i = 0; i < width; ++i) pack.at[i] = convert<Stored>(x[i][stream]);
+    if (packed) {
+      *reinterpret_cast<Pack<Stored, width>*>(target) = pack;
+    } else {
+      REEL_UNROLL
+      for (int i = 0; i < width; ++i) {
+        if (i < count) target[i] = pack.at[i];
+      }
+    }
+  }
+
+  template <bool Store>
+  void transfer(const TableItem& item, int64_t first, bool aligned) {
+    const int64_t left = item.count - first;
+    const int count = left >= width ? width : (left > 0 ? static_cast<int>(left) : 0);
+    const bool packed = aligned && count == width;
+    REEL_UNROLL
+    for (int s = 0; s < R::streams; ++s) {
+      if constexpr (Store) {
+        if (((R::written >> s) & 1U) == 0) continue;
+        if (s < R::narrow_streams) {
+          store_stream<T>(s, item.data[s], first, count, packed);
+        } else {
+          store_stream<Real>(s, item.data[s], first, count, packed);
+        }
+      } else if (s < R::narrow_streams) {
+        load_stream<T>(s, item.data[s], first, count, packed);
+      } else {
+        load_stream<Real>(s, item.data[s], first, count, packed);
+      }
+    }
+  }
+};
+
+/// The count with this step. Every block of the tensor must read it before it changes, and a second kernel would cost
+/// as much as this one. So each block signs in on the count's idle high bits, and the last one writes the new count.
+inline int64_t advance_step(int64_t* step, int blocks) {
+  constexpr int count_bits = 40;
+  const unsigned long long seen = atomicAdd(reinterpret_cast<unsigned long long*>(step), 1ULL << count_bits);
+  const auto next = static_cast<int64_t>(seen & ((1ULL << count_bits) - 1)) + 1;
+  if (static_cast<int>(seen >> count_bits) == blocks - 1) *step = next;
+  return next;
+}
+
+/// Thread 0 gets the fold of the block's values.
+template <class R, class Value>
+Value fold_block(const R& rule, Value value) {
+  constexpr int warps = multi_tensor_threads / 32;
+  __shared__ Value of_warp[warps];
+  REEL_UNROLL
+  for (int distance = 16; distance > 0; distance /= 2) value = rule.fold(value, __shfl_xor_sync(~0U, value, distance));
+  if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    for (int warp = 1; warp < warps; ++warp) value = rule.fold(value, of_warp[warp]);
+  }
+  return value;
+}
+
+template <class R, class T>
+__forceinline__ void run_chunk(const TableHeader& header, const int32_t* ends, const TableItem* items,
+                               const TableGroup* groups) {
+  constexpr int width = Registers<R, T>::width;
+  constexpr int stride = multi_tensor_threads * width;
+  const int chunk = blockIdx.x;
+  const int index = item_of_chunk(ends, header.items, chunk);
+  const int first_chunk = index > 0 ? ends[index - 1] : 0;
+  const TableItem& item = items[index];
+  const int64_t begin = static_cast<int64_t>(chunk - first_chunk) * header.chunk_size;
+  const int64_t end = begin + header.chunk_size;
+  uint64_t addresses = 0;
+  REEL_UNROLL
+  for (int s = 0; s < R::streams; ++s) addresses |= reinterpret_cast<uint64_t>(item.data[s]);
+  const bool aligned = addresses % 16 == 0;
+
+  // The first loads are under way while thread 0 prepares the rule.
+  Registers<R, T> registers;
+  int64_t first = begin + threadIdx.x * width;
+  registers.template transfer<false>(item, first, aligned);
+
+  __shared__ R prepared;
+  __shared__ bool cancelled;
+  if (threadIdx.x == 0) {
+    const double scalar = header.scalar.read();
+    cancelled = R::counts_steps && scalar != 0;
+    const int64_t step =
+        R::counts_steps && scalar == 0 && item.step != nullptr ? advance_step(item.step, ends[index] - first_chunk) : 1;
+    prepared.prepare(groups[item.group].input(step, scalar));
+  }
+  __syncthreads();
+  const R rule = prepared;
+  if (cancelled || rule.idle()) return;
+
+  Math<T> folded = 0;
+  while (true) {
+    REEL_UNROLL
+    for (int i = 0; i < width; ++i) {
+      if constexpr (R::reduces) {
+        folded = rule.fold(folded, rule(registers.x[i]));
+      } else {
+        rule(registers.x[i]);
+      }
+    }
+    registers.template transfer<true>(item, first, aligned);
+    first += stride;
+    if (first >= end || first >= item.count) break;
+    registers.template transfer<false>(item, first, aligned);
+  }
+  if constexpr (R::reduces) {
+    folded = fold_block(rule, folded);
+    if (threadIdx.x == 0) header.partials[chunk] = folded;
+  }
+}
+
+/// One block folds the chunks' partial results, always in the same order.
+template <class R>
+void finish(const TableHeader& header, const TableGroup& group) {
+  R rule;
+  rule.prepare(group.input(1, header.scalar.read()));
+  double folded = 0;
+#pragma unroll 8
+  for (int i = threadIdx.x; i < header.chunks; i += multi_tensor_threads)
+    folded = rule.fold(folded, header.partials[i]);
+  folded = fold_block(rule, folded);
+  if (threadIdx.x == 0) header.total.write(rule.finish(header.accumulates != 0 ? header.total.read() : 0, folded));
+}
+
+}  // namespace reel::detail::multi_tensor

@@ -1,0 +1,201 @@
+#include "reel/optim/optimizers.h"
+
+#include <array>
+
+#include "reel/ops/multi_tensor/multi_tensor.h"
+#include "reel/optim/rules.kernel.h"
+#include "reel/optim/state.h"
+
+namespace reel::optim {
+namespace {
+
+using detail::fail;
+using detail::MultiTensor;
+using detail::OptimizerAccess;
+using detail::ParameterState;
+using detail::rule_type;
+
+std::optional<double> as_number(std::optional<bool> flag) {
+  return flag ? std::optional<double>(*flag ? 1 : 0) : std::nullopt;
+}
+
+/// `defaults` with the values that the user gave.
+std::vector<Hyperparameter> merged(std::vector<Hyperparameter> defaults, const std::vector<Override>& given) {
+  for (Hyperparameter& setting : defaults) {
+    for (const Override& each : given) {
+      if (each.name == setting.name) setting.value = each.value.value_or(setting.value);
+    }
+  }
+  return defaults;
+}
+
+/// As the launch takes it. Undefined is 0.
+Tensor skip_flag(const Tensor& skip) {
+  if (!skip.defined()) return skip;
+  if (skip.numel() != 1) fail("step_unless", "skip must have one element, but has shape {}", skip.shape());
+  return skip.dtype() == float32 || skip.dtype() == float64 ? skip : skip.detach().to(float32);
+}
+
+/// The names of the state that a rule takes after parameter and gradient. An empty one is absent.
+using StreamNames = std::array<std::string_view, detail::max_streams - 2>;
+
+/// `begin_group` gives the launch a group's values and switches, and says what state its parameters have.
+void fused_step(Optimizer& optimizer, const char* name, const detail::RuleType& rule, const Tensor& skip,
+                StreamNames (*begin_group)(MultiTensor&, const ParamGroup&)) {
+  if (optimizer.param_groups().empty()) {
+    fail(name, "the optimizer has no parameters; a module lists those registered with child() and parameter()");
+  }
+  MultiTensor all(name, rule);
+  for (const ParamGroup& group : optimizer.param_groups()) {
+    const StreamNames names = begin_group(all, group);
+    for (const Tensor& parameter : group.params()) {
+      const Tensor gradient = parameter.grad();
+      if (!gradient.defined()) continue;
+      ParameterState& state = OptimizerAccess::state(optimizer, parameter);
+      const auto kept = [&](size_t i) { return names[i].empty() ? Tensor() : state.like(parameter, names[i]); };
+      const Tensor first = kept(0);
+      const Tensor second = kept(1);
+      const Tensor third = kept(2);
+      all.add({parameter, gradient, first, second, third}, first.defined() ? state.step(parameter) : Tensor());
+    }
+  }
+  all.run(skip_flag(skip));
+}
+
+detail::HostValue value(const ParamGroup& group, std::string_view name) { return OptimizerAccess::value(group, name); }
+
+std::vector<Override> overrides(const SGDOptions& options) {
+  return {{"lr", options.lr},
+          {"momentum", options.momentum},
+          {"dampening", options.dampening},
+          {"weight_decay", options.weight_decay},
+          {"nesterov", as_number(options.nesterov)},
+          {"maximize", as_number(options.maximize)}};
+}
+
+void check_nesterov(const Optimizer& optimizer, const SGDOptions& options) {
+  const double momentum = OptimizerAccess::inherited(optimizer, {"momentum", options.momentum});
+  const double dampening = OptimizerAccess::inherited(optimizer, {"dampening", options.dampening});
+  const bool nesterov = OptimizerAccess::inherited(optimizer, {"nesterov", as_number(options.nesterov)}) != 0;
+  if (nesterov && (momentum <= 0 || dampening != 0)) {
+    fail("SGD", "nesterov needs a momentum and no dampening, but they are {} and {}", momentum, dampening);
+  }
+}
+
+std::vector<Override> overrides(const AdamOptions& options) {
+  return {{"lr", options.lr},
+          {"beta1", options.betas.beta1},
+          {"beta2", options.betas.beta2},
+          {"eps", options.eps},
+          {"weight_decay", options.weight_decay},
+          {"amsgrad", as_number(options.amsgrad)},
+          {"maximize", as_number(options.maximize)},
+          {"decoupled_weight_decay", as_number(options.decoupled_weight_decay)}};
+}
+
+AdamOptions with_decoupled_decay(AdamOptions options) {
+  options.weight_decay = options.weight_decay.value_or(0.01);
+  options.decoupled_weight_decay = options.decoupled_weight_decay.value_or(true);
+  return options;
+}
+
+std::vector<Override> overrides(const RMSpropOptions& options) {
+  return {{"lr", options.lr},
+          {"alpha", options.alpha},
+          {"eps", options.eps},
+          {"weight_decay", options.weight_decay},
+          {"momentum", options.momentum},
+          {"centered", as_number(options.centered)},
+          {"maximize", as_number(options.maximize)}};
+}
+
+}  // namespace
+
+SGD::SGD(const std::vector<Tensor>& params, const SGDOptions& options)
+    : Optimizer(
+          params,
+          merged(
+              {{"lr", 1e-3, 0}, {"momentum", 0, 0}, {"dampening"}, {"weight_decay", 0, 0}, {"nesterov"}, {"maximize"}},
+              overrides(options))) {
+  check_nesterov(*this, {});
+}
+
+ParamGroup& SGD::add_param_group(const std::vector<Tensor>& params, const SGDOptions& options) {
+  check_nesterov(*this, options);
+  return Optimizer::add_param_group(params, overrides(options));
+}
+
+Optimizer::StateNames SGD::state_names() const { return {{"step", "momentum_buffer"}}; }
+
+void SGD::step() { step_unless({}); }
+
+void SGD::step_unless(const Tensor& skip) {
+  fused_step(*this, "sgd_step", rule_type<detail::SGDRule>, skip, [](MultiTensor& all, const ParamGroup& group) {
+    all.begin_group(
+        {value(group, "lr"), value(group, "momentum"), value(group, "dampening"), value(group, "weight_decay")},
+        {group.is_on("maximize"), group.is_on("nesterov")});
+    return StreamNames{group.is_on("momentum") ? "momentum_buffer" : ""};
+  });
+}
+
+Adam::Adam(const std::vector<Tensor>& params, const AdamOptions& options)
+    : Optimizer(params, merged({{"lr", 1e-3, 0},
+                                {"beta1", 0.9, 0, 1},
+                                {"beta2", 0.999, 0, 1},
+                                {"eps", 1e-8, 0},
+                                {"weight_decay", 0, 0},
+                                {"amsgrad"},
+                                {"maximize"},
+                                {"decoupled_weight_decay"}},
+                               overrides(options))) {}
+
+ParamGroup& Adam::add_param_group(const std::vector<Tensor>& params, const AdamOptions& options) {
+  return Optimizer::add_param_group(params, overrides(options));
+}
+
+Optimizer::StateNames Adam::state_names() const { return {{"step", "exp_avg", "exp_avg_sq"}, {"max_exp_avg_sq"}}; }
+
+void Adam::step() { step_unless({}); }
+
+void Adam::step_unless(const Tensor& skip) {
+  fused_step(*this, "adam_step", rule_type<detail::AdamRule>, skip, [](MultiTensor& all, const ParamGroup& group) {
+    all.begin_group({value(group, "lr"), value(group, "beta1"), value(group, "beta2"), value(group, "eps"),
+                     value(group, "weight_decay")},
+                    {group.is_on("maximize"), group.is_on("decoupled_weight_decay")});
+    return StreamNames{"exp_avg", "exp_avg_sq", group.is_on("amsgrad") ? "max_exp_avg_sq" : ""};
+  });
+}
+
+AdamW::AdamW(const std::vector<Tensor>& params, const AdamWOptions& options)
+    : Adam(params, with_decoupled_decay(options)) {}
+
+RMSprop::RMSprop(const std::vector<Tensor>& params, const RMSpropOptions& options)
+    : Optimizer(params, merged({{"lr", 0.01, 0},
+                                {"alpha", 0.99, 0},
+                                {"eps", 1e-8, 0},
+                                {"weight_decay", 0, 0},
+                                {"momentum", 0, 0},
+                                {"centered"},
+                                {"maximize"}},
+                               overrides(options))) {}
+
+ParamGroup& RMSprop::add_param_group(const std::vector<Tensor>& params, const RMSpropOptions& options) {
+  return Optimizer::add_param_group(params, overrides(options));
+}
+
+Optimizer::StateNames RMSprop::state_names() const { return {{"step", "square_avg"}, {"momentum_buffer", "grad_avg"}}; }
+
+void RMSprop::step() { step_unless({}); }
+
+void RMSprop::step_unless(const Tensor& skip) {
+  fused_step(
+      *this, "rmsprop_step", rule_type<detail::RMSpropRule>, skip, [](MultiTensor& all, const ParamGroup& group) {
+        const bool centered = group.is_on("centered");
+        all.begin_group({value(group, "lr"), value(group, "alpha"), value(group, "eps"), value(group, "weight_decay"),
+                         value(group, "momentum")},
+                        {group.is_on("maximize"), centered});
+        return StreamNames{"square_avg", group.is_on("momentum") ? "momentum_buffer" : "", centered ? "grad_avg" : ""};
+      });
+}
+
+}  // namespace reel::optim
