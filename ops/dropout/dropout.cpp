@@ -4,7 +4,6 @@
 
 #include "reel/autograd/apply.h"
 #include "reel/ops/dropout/cudnn.h"
-#include "reel/ops/operands.h"
 #include "reel/tensor/checks.h"
 
 namespace reel {
@@ -29,16 +28,14 @@ Value masked(Value x, Value p, Value scale, Value seed, Value offset, Value inde
 }
 
 /// `place` is what the formula needs to number the element or its channel.
-Tensor drop(const Formula& formula, const Tensor& input, const DropoutOptions& options, const Inputs& place,
-            const Dims& over = {}) {
+Tensor drop(const Formula& formula, const Tensor& input, const DropoutOptions& options, const Inputs& place) {
   const RandomDraw random = draw(options.generator);
   // Uniform numbers have 24 bits. A bound on that grid is exact in float32, so every dtype drops the same elements.
   const double bound = std::ceil(options.p * 0x1p24) * 0x1p-24;
   Inputs inputs{input, bound, options.p == 1 ? 0 : 1 / (1 - options.p), Input::moving(random.seed, int64),
                 Input::moving(random.offset, int64)};
   inputs.append(place.begin(), place.end());
-  return options.inplace ? apply_in_place(input, formula, inputs, {.over = over})
-                         : apply(formula, inputs, {.over = over});
+  return options.inplace ? apply_in_place(input, formula, inputs) : apply(formula, inputs);
 }
 
 Tensor drop_channels(const Tensor& input, bool batched, const DropoutOptions& options) {
@@ -46,9 +43,9 @@ Tensor drop_channels(const Tensor& input, bool batched, const DropoutOptions& op
       "channel_dropout", [](Value x, Value p, Value scale, Value seed, Value offset, Value sample, Value channels,
                             Value channel) { return masked(x, p, scale, seed, offset, sample * channels + channel); });
   const int64_t dim = batched ? 1 : 0;
-  return drop(formula, input, options,
-              {batched ? Input::coordinate(0) : Input::exact(0), Input::exact(input.size(dim)), Input::coordinate(dim)},
-              dims_between(dim + 1, input.dim()));
+  return drop(
+      formula, input, options,
+      {batched ? Input::coordinate(0) : Input::exact(0), Input::exact(input.size(dim)), Input::coordinate(dim)});
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // The functions of one tensor. Each is a formula, whose derivatives are found symbolically unless one is given.
 #include <numbers>
 
+#include "reel/ops/activation/vendor.h"
 #include "reel/ops/creation/factory.h"
 #include "reel/ops/elementwise/elementwise.h"
 #include "reel/ops/elementwise/typing.h"
@@ -9,25 +10,41 @@ namespace reel {
 
 using namespace detail;
 
-/// Defines the function `name` of `x`, what it takes and its precision under Autocast.
-#define REEL_FUNCTION(name, takes, precision, expression)                            \
+/// Defines the formula `name` of `x`, what it takes and its precision under Autocast.
+#define REEL_FORMULA(name, takes, precision, expression)                             \
   static Tensor name##_into(Target target, const Tensor& input) {                    \
     static const Formula formula = unary(#name, [](Value x) { return expression; }); \
     return compute(target, formula, {input}, Takes::takes, Precision::precision);    \
-  }                                                                                  \
+  }
+
+#define REEL_METHODS_OF(name)                               \
+  Tensor Tensor::name() const { return reel::name(*this); } \
+  Tensor Tensor::name##_() const { return name##_into(this, *this); }
+
+/// The formula as a function.
+#define REEL_FUNCTION(name, takes, precision, expression) \
+  REEL_FORMULA(name, takes, precision, expression)        \
   Tensor name(const Tensor& input) { return name##_into(nullptr, input); }
 
 /// The same, with a method and an in-place method.
-#define REEL_METHOD(name, takes, precision, expression)     \
-  REEL_FUNCTION(name, takes, precision, expression)         \
-  Tensor Tensor::name() const { return reel::name(*this); } \
-  Tensor Tensor::name##_() const { return name##_into(this, *this); }
+#define REEL_METHOD(name, takes, precision, expression) \
+  REEL_FUNCTION(name, takes, precision, expression)     \
+  REEL_METHODS_OF(name)
+
+/// The same, with a route through cuDNN.
+#define REEL_ACTIVATION(name, takes, expression)                      \
+  REEL_FORMULA(name, takes, keep, expression)                         \
+  Tensor name(const Tensor& input) {                                  \
+    Tensor result = vendor_activation(VendorActivation::name, input); \
+    return result.defined() ? result : name##_into(nullptr, input);   \
+  }                                                                   \
+  REEL_METHODS_OF(name)
 
 REEL_METHOD(abs, numbers, keep, abs(x))
 REEL_METHOD(neg, numbers, keep, -x)
 REEL_METHOD(sign, anything, keep, sign(x))
 REEL_METHOD(square, anything, full, square(x))
-REEL_METHOD(relu, numbers, keep, relu(x))
+REEL_ACTIVATION(relu, numbers, relu(x))
 REEL_METHOD(floor, numbers, keep, floor(x))
 REEL_METHOD(ceil, numbers, keep, ceil(x))
 REEL_METHOD(round, numbers, keep, round(x))
@@ -52,14 +69,17 @@ REEL_METHOD(acos, reals, full, acos(x))
 REEL_METHOD(atan, reals, keep, atan(x))
 REEL_METHOD(sinh, reals, full, sinh(x))
 REEL_METHOD(cosh, reals, full, cosh(x))
-REEL_METHOD(tanh, reals, keep, tanh(x))
+REEL_ACTIVATION(tanh, reals, tanh(x))
 REEL_FUNCTION(acosh, reals, keep, log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)))
 REEL_FUNCTION(atanh, reals, keep, (log1p(x) - log1p(-x)) / 2)
-REEL_METHOD(sigmoid, reals, keep, sigmoid(x))
+REEL_ACTIVATION(sigmoid, reals, sigmoid(x))
 REEL_METHOD(erf, reals, keep, erf(x))
 
+#undef REEL_ACTIVATION
 #undef REEL_METHOD
 #undef REEL_FUNCTION
+#undef REEL_METHODS_OF
+#undef REEL_FORMULA
 
 Tensor asinh(const Tensor& input) {
   static const Formula formula(

@@ -1,9 +1,11 @@
 // The losses that compare each element of the input with one of the target.
 #include "reel/autograd/apply.h"
 #include "reel/ops/activation/scalar.h"
+#include "reel/ops/elementwise/require.h"
 #include "reel/ops/loss/loss.h"
 #include "reel/ops/loss/reduction.h"
 #include "reel/ops/operands.h"
+#include "reel/ops/reduce/reduction.h"
 
 namespace reel {
 
@@ -44,8 +46,8 @@ class PointwiseLoss {
     const int64_t divisor = call.reduction == LossReduction::mean ? call.divisor.value_or(input.numel()) : 1;
     const Inputs inputs{input, target, call.setting, or_number(call.weight, 1), static_cast<double>(divisor)};
     if (call.reduction == LossReduction::none) return apply(each_, inputs, {.dtype = dtype});
-    return viewed(
-        apply(total_, inputs, {.dtype = dtype, .over = dims_between(0, input.dim()), .outputs = {{Per::row}}}), {});
+    const Reduction all(name(), input, {}, false);
+    return all.finish(apply(total_, inputs, all.rows(dtype)));
   }
 
   /// Refuses an optional factor that would enlarge the result.
@@ -106,9 +108,6 @@ Value huber(Value difference, Value delta) {
   return where(abs(difference) < delta, 0.5 * square(difference), delta * (abs(difference) - 0.5 * delta));
 }
 
-/// Whether 0 <= p <= 1. If not, the op throws as it does for a bad index.
-Value is_probability(Value p) { return index_in_range(where(p >= 0 && p <= 1, 0, -1), 1); }
-
 }  // namespace
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
@@ -138,15 +137,18 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOpti
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const BinaryCrossEntropyOptions& options) {
   static const PointwiseLoss loss(
       "binary_cross_entropy",
-      [](Value x, Value y, Value) {
-        const Value value = (y - 1) * maximum(log1p(-x), -100) - y * maximum(log(x), -100);
-        return where(is_probability(x) && is_probability(y), value, 0);
-      },
+      [](Value x, Value y, Value) { return (y - 1) * maximum(log1p(-x), -100) - y * maximum(log(x), -100); },
       // The gradient ignores where the logarithms stop, so that a certain but wrong prediction still learns.
       [](Value x, Value y, Value) -> Values {
         return {(x - y) / maximum((1 - x) * x, 1e-12), log1p(-x) - log(x), 0.0};
       });
-  return loss(input, target, {.reduction = loss_reduction(loss.name(), options.reduction), .weight = options.weight});
+  static const Formula in_range("binary_cross_entropy",
+                                [](Value x, Value y) { return x >= 0 && x <= 1 && y >= 0 && y <= 1; });
+  const Tensor result =
+      loss(input, target, {.reduction = loss_reduction(loss.name(), options.reduction), .weight = options.weight});
+  require(evaluate(in_range, {input, target}, {.outputs = {{Per::element, bool_}}}),
+          "binary_cross_entropy: input and target must lie in [0, 1]; for logits use binary_cross_entropy_with_logits");
+  return result;
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,

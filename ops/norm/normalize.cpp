@@ -202,11 +202,14 @@ Tensor normalize_rows(const Normalization& norm, const Tensor& input, const Tens
   const Tensor scale = per_row(recorded);
   {
     const NoGrad no_grad;
+    // Given statistics leave plain elementwise work, which a result for each row would tie to one walk along it.
+    const bool is_given = statistics == Statistics::running;
+    if (is_given && recorded) run_forward(norm, input, {}, {}, running, {{}, mean, scale});
+    const TensorList results = is_given ? TensorList{output, {}, {}} : TensorList{output, mean, scale};
     if (!norm.by_cudnn) {
-      run_forward(norm, input, weight, bias, running, {output, mean, scale});
+      run_forward(norm, input, weight, bias, running, results);
     } else if constexpr (with_cuda) {
-      cudnn_batch_norm(norm, input, weight, bias, running, {output, mean, scale});
-      if (recorded && statistics == Statistics::running) run_forward(norm, input, {}, {}, running, {{}, mean, scale});
+      cudnn_batch_norm(norm, input, weight, bias, running, results);
     }
   }
   if (!recorded) return output;
