@@ -291,7 +291,7 @@ Module& Module::train(bool mode) {
 
 bool Module::is_training() const { return training_; }
 
-void Module::Walker::convert(const Module& module, const std::function<Tensor(const Tensor&)>& convert) {
+void Module::Walker::convert(Module& module, const std::function<Tensor(const Tensor&)>& convert) {
   const NoGrad no_grad;
   slots(module, true, [&](Slot& slot) {
     const Tensor data = convert(slot.tensor);
@@ -302,6 +302,7 @@ void Module::Walker::convert(const Module& module, const std::function<Tensor(co
       slot.tensor = data;  // a buffer that was assigned a result with history
     }
   });
+  module.apply([](Module& each) { each.on_converted(); });
 }
 
 Module& Module::to(Device device) {

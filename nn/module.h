@@ -192,6 +192,9 @@ class Module {
   struct Slot;
   struct Walker;
 
+  /// Called once to() has converted the whole tree, for a module that cares where its tensors lie.
+  virtual void on_converted() {}
+
   Module& exchange(std::string_view path, std::unique_ptr<Module> module, detail::ForwardFunction forward);
   Tensor& add_slot(Slot slot);
   void check_new_name(std::string_view op, std::string_view name) const;

@@ -40,7 +40,7 @@ struct Module::Walker {
   static std::vector<Tensor> tensors(const Module& module, bool parameters, const WalkOptions& options);
   static NamedTensors named_tensors(const Module& module, bool parameters, const WalkOptions& options);
   /// Gives each tensor the data that `convert` makes of it.
-  static void convert(const Module& module, const std::function<Tensor(const Tensor&)>& convert);
+  static void convert(Module& module, const std::function<Tensor(const Tensor&)>& convert);
 };
 
 }  // namespace reel::nn
