@@ -1,0 +1,81 @@
+#include "reel/ops/conv/primitive.h"
+
+#include <mutex>
+
+#include "reel/tensor/checks.h"
+#include "reel/tensor/settings.h"
+
+namespace reel {
+namespace {
+
+struct Settings {
+  std::mutex mutex;
+  detail::ConvRules rules{.workspace_limit = gpu::ConvSettings{}.workspace_limit};
+};
+
+Settings& settings_in_force() {
+  static Settings settings;
+  return settings;
+}
+
+detail::ConvRules chosen_rules() {
+  Settings& settings = settings_in_force();
+  const std::scoped_lock lock(settings.mutex);
+  return settings.rules;
+}
+
+detail::ConvArray array_of(const detail::Operand& operand) {
+  detail::ConvArray array{{1, 1, 1, 1, 1}, {}};
+  const size_t rank = operand.shape().size();
+  for (size_t d = 0; d < rank; ++d) {
+    const size_t place = d < 2 ? d : d + 5 - rank;
+    array.size[place] = operand.shape()[d];
+    array.stride[place] = operand.strides()[d];
+  }
+  return array;
+}
+
+}  // namespace
+
+void gpu::set_conv_settings(const ConvSettings& settings) {
+  constexpr std::string_view op = "gpu::set_conv_settings";
+  const int choice = detail::choose(op, "choice", settings.choice, {"timed", "heuristic", "deterministic"});
+  if (settings.workspace_limit < 0) {
+    detail::fail(op, "workspace_limit is {} bytes, but must not be negative", settings.workspace_limit);
+  }
+  const std::scoped_lock lock(settings_in_force().mutex);
+  settings_in_force().rules = {static_cast<detail::ConvChoice>(choice), settings.workspace_limit,
+                               settings.allow_fft_and_winograd};
+}
+
+gpu::ConvSettings gpu::conv_settings() {
+  constexpr const char* choices[] = {"timed", "heuristic", "deterministic"};
+  const detail::ConvRules rules = chosen_rules();
+  return {choices[static_cast<int>(rules.choice)], rules.workspace_limit, rules.allow_fft_and_winograd};
+}
+
+namespace detail {
+
+ConvRules conv_rules() {
+  ConvRules rules = chosen_rules();
+  if (are_deterministic_algorithms_enabled()) rules.choice = ConvChoice::deterministic;
+  return rules;
+}
+
+const char* Convolution::name() const {
+  constexpr const char* names[] = {"conv_backward_data", "conv_backward_filter", "conv_forward"};
+  return names[static_cast<int>(pass_)];
+}
+
+void Convolution::describe(Key& key) const {
+  key << pass_ << format_ << geometry_.groups;
+  for (int d = 0; d < 3; ++d) key << geometry_.stride[d] << geometry_.padding[d] << geometry_.dilation[d];
+  key << rules_.choice << rules_.workspace_limit << rules_.allow_fft_and_winograd;
+}
+
+ConvProblem Convolution::problem(Operands operands) const {
+  return {geometry_, array_of(operands[0]), array_of(operands[1]), array_of(operands[2])};
+}
+
+}  // namespace detail
+}  // namespace reel

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <vector>
+
+#include "reel/ops/conv/conv.h"
+#include "reel/ops/conv/direct.kernel.h"
+#include "reel/tensor/primitive.h"
+
+namespace reel::detail {
+
+enum class ConvChoice : uint8_t { timed, heuristic, deterministic };
+
+/// gpu::ConvSettings as a plain value.
+struct ConvRules {
+  ConvChoice choice = ConvChoice::timed;
+  int64_t workspace_limit = 0;
+  bool allow_fft_and_winograd = true;
+};
+
+/// The settings in force, with deterministic mode applied.
+ConvRules conv_rules();
+
+/// One pass of a convolution. Its operands are the input, the weight, the output and an optional contiguous bias for
+/// the channels of the result; none is empty. On the GPU they are packed in `format`. The CPU takes any strides, and
+/// float32 or float64.
+class Convolution final : public PrimitiveOf<Convolution> {
+ public:
+  Convolution(ConvPass pass, const ConvGeometry& geometry, MemoryFormat format, const ConvRules& rules)
+      : pass_(pass), geometry_(geometry), format_(format), rules_(rules) {}
+
+  [[nodiscard]] const char* name() const override;
+  void describe(Key& key) const override;
+  [[nodiscard]] PlanPtr prepare_cpu(Operands operands) const override;
+  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override;)
+
+  /// Appends cuDNN's algorithms for this pass, timed. Only in a build with CUDA.
+  void list_candidates(Operands operands, std::vector<gpu::ConvCandidate>& candidates) const;
+
+  [[nodiscard]] ConvPass pass() const { return pass_; }
+  [[nodiscard]] MemoryFormat format() const { return format_; }
+  [[nodiscard]] const ConvRules& rules() const { return rules_; }
+  [[nodiscard]] ConvProblem problem(Operands operands) const;
+
+ private:
+  ConvPass pass_;
+  ConvGeometry geometry_;
+  MemoryFormat format_;
+  ConvRules rules_;
+};
+
+inline constexpr size_t conv_bias_operand = 3;
+
+// Own GPU kernels, which exist only in a build with CUDA.
+PlanPtr prepare_direct_convolution(const Convolution& convolution, Operands operands);
+/// Adds the bias to the result in place.
+PlanPtr prepare_bias_addition(const Convolution& convolution, Operands operands);
+
+}  // namespace reel::detail
