@@ -1,0 +1,48 @@
+#pragma once
+
+#include "reel/ops/pool/pool.kernel.h"
+#include "reel/ops/window/window.h"
+#include "reel/tensor/primitive.h"
+
+namespace reel::detail {
+
+/// One pass of a pool. Its operands are the source, the target and, for the passes of a max pool, the codes. All are
+/// packed in `format` and none is empty. The CPU takes float32 and float64.
+class Pool final : public PrimitiveOf<Pool> {
+ public:
+  Pool(PoolPass pool_pass, const PoolWindow& pool_window, MemoryFormat memory_format)
+      : pass(pool_pass), window(pool_window), format(memory_format) {}
+
+  [[nodiscard]] const char* name() const override;
+  void describe(Key& key) const override;
+  [[nodiscard]] PlanPtr prepare_cpu(Operands operands) const override;
+  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override;)
+
+  /// The operand that has the shape of the pool's input, and the one that has its output's.
+  [[nodiscard]] Volumes input(Operands operands) const {
+    return {operands[is_backward(pass) ? 1 : 0].shape(), window.rank, format};
+  }
+  [[nodiscard]] Volumes output(Operands operands) const {
+    return {operands[is_backward(pass) ? 0 : 1].shape(), window.rank, format};
+  }
+  [[nodiscard]] PoolShape shape(Operands operands, int64_t lanes) const;
+
+  PoolPass pass;
+  PoolWindow window;
+  MemoryFormat format;
+};
+
+/// The passes of the commonest pool, the maximum of 2 × 2 in float32, in vector registers. Null for any other.
+PlanPtr prepare_halving_max_pool(const Pool& pool, Operands operands);
+
+// The rest exists only in a build with CUDA.
+
+/// Whether cuDNN's pooling computes exactly this window between these shapes.
+bool cudnn_can_pool(const PoolWindow& window, const Shape& input, const Shape& output);
+
+/// Runs `pass` through cuDNN, on tensors that are packed in `format`. It has no codes, so `max_backward` finds the
+/// maxima again from the forward pass's `input` and `output`.
+void pool_with_cudnn(const Pool& pool, const Tensor& source, const Tensor& target, const Tensor& input = {},
+                     const Tensor& output = {});
+
+}  // namespace reel::detail
