@@ -42,6 +42,8 @@ class Loader {
   /// Makes the next loop go on from that place. The dataset's size, `batch_size`, `shuffle` and `drop_last` must be
   /// the same; the number of workers may differ.
   void load_state_dict(const StateDict& state);
+  /// Throws what load_state_dict would throw, without loading.
+  void check_state_dict(const StateDict& state) const;
 
   /// \cond
   class Engine;

@@ -18,12 +18,15 @@ namespace detail {
 
 template <class Method>
 void declared_by_module(Method nn::Module::*);
+template <class Class, class First, class Second>
+void declared_together(First Class::*, Second Class::*);
 
 }  // namespace detail
 
 namespace io {
 
 /// Modules, optimizers, schedules, GradScaler, EMA, DataLoader, and any type of yours with these two methods.
+/// A `check_state_dict(state) const` that throws what loading would throw spares restore() a copy of the old state.
 template <class T>
 concept Stateful = requires(T& object, const T& constant, const StateDict& state) {
   { constant.state_dict() } -> std::convertible_to<StateDict>;
@@ -48,7 +51,13 @@ class Checkpoint {
           is_module_(requires {
             detail::declared_by_module(&T::state_dict);
             detail::declared_by_module(&T::load_state_dict);
-          }) {}
+          }) {
+      if constexpr (requires { detail::declared_together(&T::check_state_dict, &T::load_state_dict); }) {
+        check_ = [](const void* self, const StateDict& state) {
+          (void)static_cast<const T*>(self)->check_state_dict(state);
+        };
+      }
+    }
 
    private:
     friend class Checkpoint;
@@ -56,6 +65,7 @@ class Checkpoint {
     void* object_;
     StateDict (*get_)(const void*);
     void (*set_)(void*, const StateDict&);
+    void (*check_)(const void*, const StateDict&) = nullptr;
     bool is_module_;  ///< its state_dict shares its memory, so the file can stream into that
   };
 

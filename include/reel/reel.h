@@ -14,6 +14,7 @@
 #include "reel/io/checkpoint.h"
 #include "reel/io/image.h"
 #include "reel/io/io.h"
+#include "reel/io/load_into.h"
 #include "reel/nn/activation.h"
 #include "reel/nn/clip.h"
 #include "reel/nn/containers.h"
