@@ -21,7 +21,8 @@ struct AttentionOptions {
   bool enable_gqa = false;
   /// A sliding window: query i sees no key before number i - window + 1, nor after number i + window - 1.
   std::optional<int64_t> window{};
-  /// Integers, one for each item of the first dimension, on any device. Queries from that number on give 0.
+  /// Integers on any device: one for each item of the first dimension, or one for all. Queries from that number on give
+  /// 0.
   Tensor query_lengths{};
   /// Likewise: keys from that number on are not seen. They must be finite. For a key-value cache of fixed size, pass
   /// the number of filled positions.
