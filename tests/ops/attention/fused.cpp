@@ -1,0 +1,139 @@
+// cuDNN's kernel in half precision, against the composition in float64.
+#include "reel/autograd/backward.h"
+#include "reel/autograd/grad_mode.h"
+#include "reel/ops/attention/attention.h"
+#include "reel/ops/creation/creation.h"
+#include "reel/ops/random/random.h"
+#include "reel/tensor/settings.h"
+#include "support/testing.h"
+
+using namespace reel;
+using testing::LaunchLog;
+
+namespace {
+
+struct Case {
+  std::string name;
+  Shape query;
+  Shape key;  ///< and value
+  AttentionOptions options{};
+  DType dtype = bfloat16;
+  bool trains = true;
+};
+
+/// As it comes out of a projection: the heads of one position lie side by side.
+Tensor heads(const Shape& shape, DType dtype) {
+  const Tensor values = randn(shape).to(dtype);
+  return shape.size() == 4 ? values.transpose(1, 2).contiguous().transpose(1, 2) : values;
+}
+
+/// The output, then the gradients if there is one to start from.
+std::vector<Tensor> results(const TensorList& given, AttentionOptions options, DType dtype, const Tensor& grad) {
+  TensorList inputs;
+  for (const Tensor& tensor : given) inputs.push_back(tensor.to(dtype).detach().requires_grad_(grad.defined()));
+  if (inputs.size() > 3) options.attn_mask = inputs[3];
+  std::vector<Tensor> all{scaled_dot_product_attention(inputs[0], inputs[1], inputs[2], options)};
+  if (!grad.defined()) return all;
+  for (const Tensor& one : autograd::grad({all[0]}, inputs, {.grad_outputs = {grad.to(dtype)}})) all.push_back(one);
+  return all;
+}
+
+void check(const std::vector<Case>& cases) {
+  for (const Case& one : cases) {
+    CAPTURE(one.name);
+    TensorList inputs{heads(one.query, one.dtype), heads(one.key, one.dtype), heads(one.key, one.dtype)};
+    if (const Tensor& mask = one.options.attn_mask; mask.defined() && mask.requires_grad()) {
+      inputs.push_back(mask.to(one.dtype));
+    }
+    const Tensor grad = one.trains ? randn(one.query).to(one.dtype) : Tensor();
+    const auto want = results(inputs, one.options, float64, grad);
+    const LaunchLog log;
+    const auto got = results(inputs, one.options, one.dtype, grad);
+    CHECK_EQ(log.took("cudnn"), default_device().is_cuda());
+    for (size_t i = 0; i < want.size(); ++i) {
+      CAPTURE(i);
+      CHECK_CLOSE(got[i], want[i], one.dtype == bfloat16 ? 1e-2 : 2e-3);
+    }
+  }
+}
+
+}  // namespace
+
+DEVICE_TEST("half-precision attention: bands and shapes") {
+  const Shape square{2, 2, 256, 64};
+  check({{"plain", square, square, {}, float16},
+         {"causal", square, square, {.is_causal = true}},
+         {"partial tiles", {2, 2, 77, 32}, {2, 2, 141, 32}, {.scale = 0.1}},
+         {"causal window", square, square, {.is_causal = true, .window = 3}},
+         {"window on both sides", square, square, {.window = 3}},
+         {"aligned at the end", {2, 2, 40, 64}, square, {.is_causal = true, .align_last = true}},
+         {"grouped", {2, 4, 128, 128}, {2, 2, 128, 128}, {.is_causal = true, .enable_gqa = true}},
+         {"no heads", {3, 16, 8}, {3, 16, 8}, {.is_causal = true}},
+         {"five dimensions, shared keys", {2, 2, 2, 16, 16}, {2, 1, 2, 24, 16}}});
+}
+
+DEVICE_TEST("half-precision attention: lengths") {
+  const Shape shape{3, 2, 200, 64};
+  const Tensor lengths = tensor({200, 0, 67});
+  const AttentionOptions cached{.is_causal = true, .key_lengths = lengths, .align_last = true};
+  check({{"both", shape, shape, {.query_lengths = tensor({5, 200, 0}), .key_lengths = tensor({131, 0, 67})}},
+         {"causal", shape, shape, {.is_causal = true, .query_lengths = lengths, .key_lengths = lengths}},
+         {"window past the end", shape, shape, {.is_causal = true, .window = 9, .key_lengths = lengths}},
+         {"one query against a cache", {3, 2, 1, 64}, shape, cached, bfloat16, false},
+         {"several queries against a cache", {3, 2, 70, 64}, shape, cached}});
+}
+
+DEVICE_TEST("half-precision attention: masks") {
+  const Shape shape{2, 2, 192, 64};
+  const Tensor allowed = rand({2, 1, 192, 192}).lt(0.7);
+  allowed.select(2, 5).fill_(false);
+  const Tensor left_padding = arange(192).ge(tensor({150, 192}).view({2, 1, 1, 1}));
+  const auto learned = [](const Shape& sizes) { return AttentionOptions{.attn_mask = randn(sizes).requires_grad_()}; };
+  check({{"bool, with a blind query", shape, shape, {.attn_mask = allowed}},
+         {"causal, padded on the left", shape, shape, {.attn_mask = left_padding, .is_causal = true}},
+         {"the lowest number for -infinity", shape, shape, {.attn_mask = randn({192, 192}).gt(0).mul(-3e38)}},
+         {"odd sizes", {2, 2, 19, 16}, {2, 2, 35, 16}, {.attn_mask = randn({19, 35})}},
+         {"learned for each head", shape, shape, learned({2, 192, 192})},
+         {"learned for each item and head", shape, shape, learned({2, 2, 192, 192})},
+         {"learned for each item", shape, shape, learned({2, 1, 192, 192})},
+         {"learned for all", shape, shape, learned({192, 192})}});
+}
+
+DEVICE_TEST("attention's dropout follows the seed, and the backward pass uses the same mask") {
+  // With equal scores and the identity as values, the output shows the mask.
+  const Tensor zero = zeros({2, 2, 128, 128}, {.dtype = bfloat16});
+  const Tensor value = eye(128, {.dtype = bfloat16}).expand({2, 2, 128, 128}).contiguous().requires_grad_();
+  const auto attend = [&] { return scaled_dot_product_attention(zero, zero, value, {.dropout_p = 0.25}); };
+  const LaunchLog log;
+  manual_seed(1);
+  const Tensor first = attend();
+  const Tensor second = attend();
+  manual_seed(1);
+  CHECK_CLOSE(attend(), first, 0);
+  CHECK_EQ(log.took("cudnn"), zero.is_cuda());
+  CHECK_VALUES(first.eq(0).to(float32).mean(), {0.25}, 0.01);
+  CHECK_VALUES(first.eq(0).logical_and(second.eq(0)).to(float32).mean(), {0.0625}, 0.01);
+  CHECK_VALUES(first.to(float32).sum(-1).mean(), {1}, 0.02);
+
+  const Tensor grad = randn(first.shape()).to(bfloat16);
+  first.backward({.gradient = grad});
+  CHECK_CLOSE(value.grad(), first.to(float32).mT().matmul(grad.to(float32)), 1e-2);
+}
+
+GPU_TEST("fused attention repeats in deterministic mode, and has no second derivative") {
+  use_deterministic_algorithms(true);
+  const Shape shape{2, 4, 1024, 64};
+  const TensorList inputs{heads(shape, bfloat16), heads(shape, bfloat16), heads(shape, bfloat16)};
+  const Tensor grad = randn(shape);
+  const LaunchLog log;
+  const auto first = results(inputs, {.is_causal = true}, bfloat16, grad);
+  const auto second = results(inputs, {.is_causal = true}, bfloat16, grad);
+  CHECK(log.took("cudnn"));
+  for (size_t i = 0; i < first.size(); ++i) CHECK_CLOSE(first[i], second[i], 0);
+
+  const Tensor query = inputs[0].detach().requires_grad_();
+  const Tensor output = scaled_dot_product_attention(query, inputs[1], inputs[2], {.is_causal = true});
+  const Tensor slope = autograd::grad({output.sum()}, {query}, {.create_graph = true})[0];
+  CHECK_REFUSES(slope.sum().backward(), "scaled_dot_product_attention");
+  use_deterministic_algorithms(false);
+}
