@@ -14,6 +14,8 @@
 namespace reel::detail::cuda {
 namespace {
 
+using Launcher = cudaError_t (*)(const void*, dim3, dim3, void**, size_t, cudaStream_t);
+
 void check(nvrtcResult status, const char* call) {
   if (status != NVRTC_SUCCESS) fail(call, "{}", nvrtcGetErrorString(status));
 }
