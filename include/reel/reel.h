@@ -55,6 +55,7 @@
 #include "reel/ops/norm/norm.h"
 #include "reel/ops/pad/pad.h"
 #include "reel/ops/pool/pool.h"
+#include "reel/ops/random/distributions.h"
 #include "reel/ops/random/random.h"
 #include "reel/ops/reduce/reduce.h"
 #include "reel/ops/rnn/rnn.h"

@@ -46,6 +46,12 @@ namespace reel {
 [[nodiscard]] Tensor sigmoid(const Tensor& input);
 [[nodiscard]] Tensor erf(const Tensor& input);
 
+struct RoundOptions {
+  int64_t decimals = 0;  ///< places after the point to keep; negative ones round to tens, hundreds and so on
+};
+
+[[nodiscard]] Tensor round(const Tensor& input, const RoundOptions& options);
+
 /// Replaces NaN and the infinities with finite values.
 [[nodiscard]] Tensor nan_to_num(const Tensor& input, const NanToNumOptions& options = {});
 

@@ -1,4 +1,5 @@
 // The functions of one tensor. Each is a formula, whose derivatives are found symbolically unless one is given.
+#include <cmath>
 #include <numbers>
 
 #include "reel/ops/activation/vendor.h"
@@ -80,6 +81,15 @@ REEL_METHOD(erf, reals, keep, erf(x))
 #undef REEL_FUNCTION
 #undef REEL_METHODS_OF
 #undef REEL_FORMULA
+
+Tensor round(const Tensor& input, const RoundOptions& options) {
+  static const Formula finer = binary("round", [](Value x, Value scale) { return round(x * scale) / scale; });
+  static const Formula coarser = binary("round", [](Value x, Value scale) { return round(x / scale) * scale; });
+  if (options.decimals == 0) return round(input);
+  const double scale = std::pow(10.0, std::abs(static_cast<double>(options.decimals)));
+  return compute(nullptr, options.decimals > 0 ? finer : coarser, {input, scale},
+                 result_dtype("round", Takes::floats, {input}));
+}
 
 Tensor asinh(const Tensor& input) {
   static const Formula formula(

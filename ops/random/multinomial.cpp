@@ -21,9 +21,8 @@ Inputs with_draw(const Tensor& values, const std::optional<Generator>& generator
 }
 
 void check_weights(const Tensor& weights, int64_t needed) {
-  static const Formula formula("are_weights", [](Value w, Value least) {
-    return sum_of(cast(!(w >= 0) || isinf(w), int64)) == 0 && sum_of(cast(w > 0, int64)) >= least;
-  });
+  static const Formula formula(
+      "are_weights", [](Value w, Value least) { return sum_of(!(w >= 0) || isinf(w)) == 0 && sum_of(w > 0) >= least; });
   require(
       evaluate(formula, {weights, Input::exact(needed)}, {.over = weights.dim() - 1, .outputs = {{Per::row, bool_}}}),
       "multinomial: the weights must be finite and not negative, and each row needs one above 0 (without "

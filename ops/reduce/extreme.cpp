@@ -11,14 +11,10 @@ using autograd::Grads;
 
 namespace {
 
-/// bool has no order in a formula.
-Tensor ordered(const Tensor& input) { return input.dtype() == bool_ ? input.to(uint8) : input; }
-
 Tensor extreme(const Formula& formula, const Tensor& input, const Dims& dims, bool keepdim) {
   const Reduction reduction(formula.name(), input, dims, keepdim);
   reduction.check_not_empty();
-  const Tensor values = ordered(input);
-  return reduction.finish(apply(formula, {values}, reduction.rows(values.dtype(), input.dtype())));
+  return reduction.finish(apply(formula, {input}, reduction.rows(input.dtype())));
 }
 
 /// The position in a row, which is one dimension or the whole tensor.
@@ -39,10 +35,9 @@ Tensor position_of_extreme(const Formula& formula, const Tensor& input, const Di
 ValuesAndIndices extreme_with_position(const Formula& formula, const Tensor& input, int64_t dim, bool keepdim) {
   const Reduction reduction(formula.name(), input, dim, keepdim);
   reduction.check_not_empty();
-  const Tensor values = ordered(input);
-  const TensorList found = evaluate_all(
-      formula, {values, position(reduction.over), reversal(values)},
-      {.dtype = values.dtype(), .over = reduction.over, .outputs = {{Per::row, input.dtype()}, {Per::row, int64}}});
+  const TensorList found =
+      evaluate_all(formula, {input, position(reduction.over), reversal(input)},
+                   {.dtype = input.dtype(), .over = reduction.over, .outputs = {{Per::row}, {Per::row, int64}}});
   ValuesAndIndices result{reduction.finish(found[0]), reduction.finish(found[1])};
   if (!is_recorded({input})) return result;
 

@@ -83,7 +83,7 @@ const Formula& norm_formula(double ord) {
       });
   if (ord == 2) return euclidean;
   static const Formula taxicab("vector_norm", [](Value x, Value /*p*/) { return sum_of(abs(x)); });
-  static const Formula nonzeros("vector_norm", [](Value x, Value /*p*/) { return sum_of(cast(x != 0, int64)); });
+  static const Formula nonzeros("vector_norm", [](Value x, Value /*p*/) { return sum_of(x != 0); });
   static const Formula largest("vector_norm", [](Value x, Value /*p*/) { return max_of(abs(x)); });
   static const Formula smallest("vector_norm", [](Value x, Value /*p*/) { return min_of(abs(x)); });
   static const Formula general(

@@ -16,8 +16,6 @@ DType accumulated_dtype(const Tensor& input, const SumOptions& options) {
   return input.is_floating_point() ? autocast_dtype(Precision::full, input.dtype()) : int64;
 }
 
-Value count_of(Value condition) { return sum_of(cast(condition, int64)); }
-
 /// The gradient of a sum is a view that repeats the result's, so the backward pass writes no tensor of the full size.
 Tensor record_spread(const Reduction& reduction, const Tensor& input, Tensor result, int64_t divisor) {
   if (!result.is_floating_point() || !is_recorded({input})) return result;
@@ -37,12 +35,12 @@ Tensor truth(const Formula& formula, const Tensor& input, const Dims* dims, bool
 }
 
 Tensor all_over(const Tensor& input, const Dims* dims, bool keepdim) {
-  static const Formula formula("all", [](Value x) { return count_of(x == 0) == 0; });
+  static const Formula formula("all", [](Value x) { return sum_of(x == 0) == 0; });
   return truth(formula, input, dims, keepdim);
 }
 
 Tensor any_over(const Tensor& input, const Dims* dims, bool keepdim) {
-  static const Formula formula("any", [](Value x) { return count_of(x != 0) != 0; });
+  static const Formula formula("any", [](Value x) { return sum_of(x != 0) != 0; });
   return truth(formula, input, dims, keepdim);
 }
 
@@ -61,11 +59,9 @@ const Formula& logsumexp_formula() {
 }  // namespace
 
 Tensor Tensor::sum(const Dims& dims, const SumOptions& options) const {
-  static const Formula of_numbers("sum", [](Value x) { return sum_of(x); });
-  static const Formula of_bools("sum", [](Value x) { return count_of(x); });
+  static const Formula formula("sum", [](Value x) { return sum_of(x); });
   const Reduction reduction("sum", *this, dims, options.keepdim);
-  const Tensor total =
-      evaluate(dtype() == bool_ ? of_bools : of_numbers, {*this}, reduction.rows(accumulated_dtype(*this, options)));
+  const Tensor total = evaluate(formula, {*this}, reduction.rows(accumulated_dtype(*this, options)));
   return record_spread(reduction, *this, reduction.finish(total), 1);
 }
 
@@ -76,26 +72,24 @@ Tensor Tensor::mean(const Dims& dims, const SumOptions& options) const {
   if (!reel::is_floating_point(type)) {
     fail("mean", "needs a floating-point dtype, not {}; give {{.dtype = float32}}", type);
   }
-  const Tensor average =
-      evaluate(formula, {dtype() == bool_ ? to(uint8) : *this, reduction.count}, reduction.rows(type));
+  const Tensor average = evaluate(formula, {*this, reduction.count}, reduction.rows(type));
   return record_spread(reduction, *this, reduction.finish(average), reduction.count);
 }
 
 Tensor Tensor::prod(const Dims& dims, const SumOptions& options) const {
   static const Formula formula("prod", [](Value x) { return prod_of(x); });
   const Reduction reduction("prod", *this, dims, options.keepdim);
-  return reduction.finish(
-      apply(formula, {dtype() == bool_ ? to(uint8) : *this}, reduction.rows(accumulated_dtype(*this, options))));
+  return reduction.finish(apply(formula, {*this}, reduction.rows(accumulated_dtype(*this, options))));
 }
 
 Tensor Tensor::logsumexp(const Dims& dims, const KeepdimOptions& options) const {
   const Reduction reduction("logsumexp", *this, dims, options.keepdim);
   const DType type = is_floating_point() ? autocast_dtype(Precision::full, dtype()) : float32;
-  return reduction.finish(apply(logsumexp_formula(), {dtype() == bool_ ? to(uint8) : *this}, reduction.rows(type)));
+  return reduction.finish(apply(logsumexp_formula(), {*this}, reduction.rows(type)));
 }
 
 Tensor count_nonzero(const Tensor& input, const Dims& dims) {
-  static const Formula formula("count_nonzero", [](Value x) { return count_of(x != 0); });
+  static const Formula formula("count_nonzero", [](Value x) { return sum_of(x != 0); });
   const Reduction reduction("count_nonzero", input, dims, false);
   return reduction.finish(evaluate(formula, {input}, reduction.rows(input.dtype(), int64)));
 }
