@@ -1,0 +1,200 @@
+// Times single ops, and compares each with the time that its bytes would take in a plain copy.
+#include "ops.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <chrono>
+#include <cstdio>
+
+#include "ops_cases.h"
+#include "reel/autograd/backward.h"
+#include "reel/ops/creation/creation.h"
+#include "reel/ops/random/random.h"
+
+namespace reel::bench {
+namespace {
+
+constexpr const char* usage = R"(usage: reel-bench ops [OP or GROUP...] [options]
+
+Times each op, and for layer ops the backward pass too. "share" is the share of a plain copy's bandwidth that the op
+reaches, counting each operand and result once.
+
+  --shape N,C,H,W   the input; ops on matrices see it as [N*C, H*W] (default 64,256,64,64)
+  --dtype NAME      float32 (default), float64, float16 or bfloat16
+  --channels-last   lays the input out as NHWC
+  --device NAME     cpu or cuda
+  --json            prints one JSON line for each op
+  --list            prints the groups and their ops
+)";
+
+struct Settings {
+  std::vector<std::string> names;
+  Shape shape{64, 256, 64, 64};
+  DType dtype = float32;
+  MemoryFormat format = contiguous_format;
+  std::optional<Device> device;
+  bool json = false;
+  bool list = false;
+  bool help = false;
+};
+
+Shape parse_shape(const std::string& text) {
+  Shape shape;
+  for (size_t start = 0; start <= text.size();) {
+    const size_t end = std::min(text.find(',', start), text.size());
+    int64_t size = 0;
+    const bool is_number = std::from_chars(text.data() + start, text.data() + end, size).ptr == text.data() + end;
+    shape.push_back(is_number ? size : 0);
+    start = end + 1;
+  }
+  if (shape.size() != 4 || *std::min_element(shape.begin(), shape.end()) <= 0) {
+    throw Error(fmt::format("--shape takes four positive sizes, as in 64,256,64,64, not '{}'", text));
+  }
+  return shape;
+}
+
+DType parse_dtype(const std::string& name) {
+  for (const DType dtype : {float32, float64, float16, bfloat16}) {
+    if (name == to_string(dtype)) return dtype;
+  }
+  throw Error(fmt::format("--dtype takes float32, float64, float16 or bfloat16, not '{}'", name));
+}
+
+Settings parse(std::span<const std::string> args) {
+  Settings settings;
+  for (size_t i = 0; i < args.size(); ++i) {
+    const std::string& word = args[i];
+    const auto value = [&]() -> const std::string& {
+      if (++i == args.size()) throw Error(word + " needs a value");
+      return args[i];
+    };
+    if (word == "--shape") {
+      settings.shape = parse_shape(value());
+    } else if (word == "--dtype") {
+      settings.dtype = parse_dtype(value());
+    } else if (word == "--device") {
+      settings.device = Device(value());
+    } else if (word == "--channels-last") {
+      settings.format = channels_last;
+    } else if (word == "--json") {
+      settings.json = true;
+    } else if (word == "--list") {
+      settings.list = true;
+    } else if (word == "--help" || word == "-h") {
+      settings.help = true;
+    } else if (word.starts_with('-')) {
+      throw Error(fmt::format("unknown option '{}'; see reel-bench ops --help", word));
+    } else {
+      settings.names.push_back(word);
+    }
+  }
+  return settings;
+}
+
+std::vector<OpCase> chosen_cases(const std::vector<std::string>& names) {
+  std::vector<OpCase> all = op_cases();
+  if (names.empty()) return all;
+  std::vector<OpCase> chosen;
+  for (const std::string& name : names) {
+    const size_t before = chosen.size();
+    std::copy_if(all.begin(), all.end(), std::back_inserter(chosen),
+                 [&](const OpCase& op) { return op.name == name || op.group == name; });
+    if (chosen.size() == before) throw Error(fmt::format("unknown op '{}'; see reel-bench ops --list", name));
+  }
+  return chosen;
+}
+
+/// Milliseconds for one call: the median of five runs of about 5 ms, after a call that compiles and tunes.
+double milliseconds(const std::function<void()>& action) {
+  const auto run = [&](int count) {
+    synchronize();
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < count; ++i) action();
+    synchronize();
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count() / count;
+  };
+  run(1);
+  const int count = 1 + static_cast<int>(5 / std::max(run(1), 0.005));
+  std::array<double, 5> times{};
+  for (double& time : times) time = run(count);
+  std::sort(times.begin(), times.end());
+  return times[2];
+}
+
+struct Pass {
+  double ms;
+  int64_t bytes;
+
+  [[nodiscard]] double bytes_per_ms() const { return static_cast<double>(bytes) / ms; }
+};
+
+/// The forward pass and, if an operand requires a gradient, the backward pass.
+std::vector<Pass> measure(const Trial& trial) {
+  const Tensor result = trial.call(trial.operands);
+  int64_t bytes = result.nbytes();
+  int64_t gradient_bytes = 0;
+  TensorList leaves;
+  for (const Tensor& operand : trial.operands) {
+    if (!operand.is_same(result)) bytes += operand.nbytes();
+    if (!operand.requires_grad()) continue;
+    leaves.push_back(operand);
+    gradient_bytes += operand.nbytes();
+  }
+  std::vector<Pass> passes{{milliseconds([&] { (void)trial.call(trial.operands); }), bytes}};
+  if (leaves.empty()) return passes;
+  const autograd::GradOptions options{.grad_outputs = {randn_like(result)}, .retain_graph = true, .allow_unused = true};
+  passes.push_back({milliseconds([&] { (void)autograd::grad({result}, leaves, options); }), bytes + gradient_bytes});
+  return passes;
+}
+
+void report(const OpCase& op, const std::vector<Pass>& passes, const Pass& copy, bool json) {
+  std::string line = json ? fmt::format(R"({{"op": "{}")", op.name) : fmt::format("{:<22}", op.name);
+  for (size_t i = 0; i < passes.size(); ++i) {
+    const double share = passes[i].bytes_per_ms() / copy.bytes_per_ms();
+    const char* prefix = i == 0 ? "" : "backward_";
+    line += json ? fmt::format(R"(, "{0}ms": {1:.5g}, "{0}share": {2:.3f})", prefix, passes[i].ms, share)
+                 : fmt::format("{:>13.4f}{:>7.0f}%", passes[i].ms, 100 * share);
+  }
+  fmt::print("{}{}\n", line, json ? "}" : "");
+  std::fflush(stdout);
+}
+
+int run(const Settings& settings) {
+  const std::vector<OpCase> cases = chosen_cases(settings.names);
+  if (settings.list) {
+    for (const OpCase& op : cases) fmt::print("{:<13}{}\n", op.group, op.name);
+    return 0;
+  }
+  const DefaultDevice device(settings.device ? *settings.device : default_device());
+  const Tensor input = randn(settings.shape, {.dtype = settings.dtype, .memory_format = settings.format});
+  const Pass copy = measure({{input}, [](const TensorList& operands) { return operands[0].clone(); }})[0];
+  if (!settings.json) {
+    fmt::print("{} {} on {}, where a copy moves {:.0f} GB/s\n", input.dtype(), input.shape(), input.device(),
+               copy.bytes_per_ms() / 1e6);
+    fmt::print("{:<22}{:>13}{:>8}{:>13}{:>8}\n", "op", "forward ms", "share", "backward ms", "share");
+  }
+
+  int status = 0;
+  for (const OpCase& op : cases) {
+    // A shape that one op cannot take should not cost the others their turn.
+    try {
+      report(op, measure(op.prepare(input)), copy, settings.json);
+    } catch (const Error& error) {
+      fmt::print(stderr, "{} failed: {}\n", op.name, error.what());
+      status = 1;
+    }
+  }
+  return status;
+}
+
+}  // namespace
+
+int run_ops(std::span<const std::string> args) {
+  const Settings settings = parse(args);
+  if (!settings.help) return run(settings);
+  fmt::print("{}", usage);
+  return 0;
+}
+
+}  // namespace reel::bench
