@@ -21,6 +21,8 @@ TensorList record_formula(TensorList results, const Formula& formula, const Inpu
 
 // The few ops that the tape itself needs.
 Tensor sum_of_two(const Tensor& a, const Tensor& b);
+/// Not recorded.
+void add_into(const Tensor& total, const Tensor& addend);
 /// A copy with that dtype, on that device.
 Tensor converted(const Tensor& tensor, DType dtype, Device device);
 /// Sums over the dimensions along which `shape` was broadcast.

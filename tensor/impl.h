@@ -26,6 +26,8 @@ class Storage : public RefCounted {
   std::byte* data = nullptr;
   int64_t bytes = 0;
   Device device;
+  /// Someone else owns the memory, and may see or change it.
+  bool is_borrowed = false;
   /// Counts the writes, so that the tape can tell when a saved value has changed.
   std::atomic<uint64_t> version = 0;
 };
@@ -50,8 +52,9 @@ struct TensorImpl final : RefCounted {
   /// Where grad() is kept, for leaves and after retain_grad.
   Ref<RefCounted> gradient;
 
-  /// A view made under NoGrad has no base, so the tape could not follow a write through it.
-  enum class Untracked : uint8_t { no, of_constant, of_variable } untracked = Untracked::no;
+  /// It shares memory with a tensor that has a history, but is not known as its view: it was made under NoGrad, say.
+  /// The tape could not follow a write through it.
+  bool untracked = false;
   /// The result of indexing with tensors: a copy, though it looks like a view in the user's code.
   bool gathered = false;
 };

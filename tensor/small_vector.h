@@ -114,13 +114,13 @@ class SmallVector {
 
   void release() {
     clear();
-    if (capacity_ > N) ::operator delete(data_);
+    if (data_ != inside()) ::operator delete(data_);
     data_ = inside();
     capacity_ = N;
   }
 
   void take(SmallVector& other) {
-    if (other.capacity_ > N) {
+    if (other.data_ != other.inside()) {
       data_ = std::exchange(other.data_, other.inside());
       capacity_ = std::exchange(other.capacity_, N);
       size_ = std::exchange(other.size_, 0);

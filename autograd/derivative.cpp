@@ -1,0 +1,141 @@
+#include "reel/autograd/derivative.h"
+
+#include <algorithm>
+#include <set>
+
+namespace reel::detail {
+namespace {
+
+struct DerivativeCache {
+  std::mutex mutex;
+  std::map<Situation, Derivative> derivatives;
+};
+
+/// "name_backward", as a string that lives for ever.
+const char* backward_name(const char* name) {
+  static auto* names = new std::set<std::string>;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  return names->insert(fmt::format("{}_backward", name)).first->c_str();
+}
+
+/// Which terms vary along a row, given which inputs do.
+std::vector<bool> varying_terms(const Graph& graph, const std::function<bool(size_t)>& input_varies) {
+  std::vector<bool> varies;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Term& term = graph[id];
+    const auto operands = term.operands();
+    const bool inherits = !is_reduction(term.op) && std::any_of(operands.begin(), operands.end(),
+                                                                [&](NodeId operand) { return varies[operand]; });
+    varies.push_back(term.op == Op::input ? input_varies(term.detail) : inherits);
+  }
+  return varies;
+}
+
+/// Reverse mode over the formula's terms. The gradient of a term that is the same along a row is that of the one value,
+/// so what comes from varying terms is summed on the way.
+std::vector<NodeId> differentiate(const FormulaState& formula, const Situation& situation, Graph& graph) {
+  const Graph& forward = formula.graph;
+  const size_t outputs = forward.outputs.size();
+  const std::vector<bool> varies =
+      varying_terms(forward, [&](size_t input) { return has(situation.varying_inputs, input); });
+
+  // A term that is an output is read back, not computed again.
+  const std::vector<NodeId> values = graph.splice(forward, [&](NodeId id, const Term& term) {
+    for (size_t i = 0; i < outputs && term.op != Op::input && term.op != Op::constant; ++i) {
+      const bool stands_in =
+          forward.outputs[i] == id && has(situation.real_outputs, i) && has(situation.varying_outputs, i) == varies[id];
+      if (stands_in) return graph.add_input(formula.inputs + i);
+    }
+    return no_node;
+  });
+
+  std::vector<std::optional<Value>> gradients(forward.size());
+  const auto contribute = [&](NodeId id, Value gradient, bool per_element) {
+    if (per_element && !varies[id]) gradient = sum_of(gradient);
+    gradients[id] = gradients[id] ? *gradients[id] + gradient : gradient;
+  };
+  for (size_t i = 0; i < outputs; ++i) {
+    if (!has(situation.graded_outputs, i)) continue;
+    contribute(forward.outputs[i], Value::of_node(graph.add_input(formula.inputs + outputs + i)),
+               has(situation.varying_outputs, i));
+  }
+
+  std::vector<NodeId> results(formula.inputs, no_node);
+  for (NodeId id = forward.size(); id-- > 0;) {
+    if (!gradients[id]) continue;
+    const Term& original = forward[id];
+    if (original.op == Op::input) results[original.detail] = gradients[id]->node();
+    Term term = original;
+    for (size_t i = 0; i < original.operands().size(); ++i) term.arguments[i] = values[original.arguments[i]];
+    for (size_t i = 0; i < original.operands().size(); ++i) {
+      const std::optional<Value> gradient = chain_rule(term, i, Value::of_node(values[id]), *gradients[id]);
+      if (gradient) contribute(original.arguments[i], *gradient, varies[id] || is_reduction(term.op));
+    }
+  }
+  return results;
+}
+
+/// The formula's own derivative, with zeros for the gradients that are missing.
+std::vector<NodeId> given_derivative(const FormulaState& formula, const Situation& situation, Graph& graph) {
+  const auto first_gradient = static_cast<int64_t>(formula.inputs + formula.graph.outputs.size());
+  const std::vector<NodeId> ids = graph.splice(formula.derivative, [&](NodeId /*id*/, const Term& term) {
+    const bool is_missing = term.op == Op::input && term.detail >= first_gradient &&
+                            !has(situation.graded_outputs, term.detail - first_gradient);
+    return is_missing ? Value(0).node() : no_node;
+  });
+  std::vector<NodeId> results;
+  for (const NodeId output : formula.derivative.outputs) results.push_back(ids[output]);
+  results.resize(formula.inputs, no_node);
+  return results;
+}
+
+}  // namespace
+
+const Derivative& Derivative::of(FormulaState& formula, const Situation& situation) {
+  std::call_once(formula.derived_once, [&] { formula.derived = std::make_shared<DerivativeCache>(); });
+  auto& cache = *static_cast<DerivativeCache*>(formula.derived.get());
+  const std::scoped_lock lock(cache.mutex);
+  return cache.derivatives.try_emplace(situation, formula, situation).first->second;
+}
+
+Derivative::Derivative(const FormulaState& formula, const Situation& situation)
+    : gradients(formula.inputs), name_(backward_name(formula.name)) {
+  const Tracing tracing(graph_);
+  const std::vector<NodeId> nodes =
+      (formula.derivative.outputs.empty() ? differentiate : given_derivative)(formula, situation, graph_);
+
+  const size_t outputs = formula.graph.outputs.size();
+  const std::vector<bool> varies = varying_terms(graph_, [&](size_t source) {
+    return source < formula.inputs ? has(situation.varying_inputs, source)
+                                   : has(situation.varying_outputs, (source - formula.inputs) % outputs);
+  });
+  reads.resize(formula.inputs + 2 * outputs);
+  for (size_t i = 0; i < formula.inputs; ++i) {
+    if (!has(situation.wanted_inputs, i) || nodes[i] == no_node) continue;
+    Gradient& gradient = gradients[i] = {.node = nodes[i], .varies = varies[nodes[i]]};
+    if (graph_[nodes[i]].op == Op::input) gradient.source = static_cast<int>(graph_[nodes[i]].detail);
+    const std::vector<bool> used = graph_.reachable(std::span(&nodes[i], 1));
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (used[id] && is_reduction(graph_[id].op)) gradient.reduces = true;
+      if (used[id] && graph_[id].op == Op::input) reads[graph_[id].detail] = true;
+    }
+  }
+}
+
+const Derivative::Part& Derivative::part(Mask inputs, Mask summed) const {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = parts_.find({inputs, summed}); found != parts_.end()) return found->second;
+  Graph graph = graph_;
+  const Tracing tracing(graph);
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (has(inputs, i))
+      graph.outputs.push_back(has(summed, i) ? sum_of(Value::of_node(gradients[i].node)).node() : gradients[i].node);
+  }
+  std::vector<size_t> sources;
+  Graph pruned = graph.pruned(sources);
+  const Formula formula(std::make_shared<FormulaState>(name_, sources.size(), std::move(pruned)));
+  return parts_.emplace(std::pair(inputs, summed), Part{formula, sources}).first->second;
+}
+
+}  // namespace reel::detail

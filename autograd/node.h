@@ -1,0 +1,105 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "reel/autograd/record.h"
+
+// The tape: entries point to the nodes that made their inputs, and tensors to the node that made them.
+namespace reel::detail {
+
+/// The form that a tensor's gradient must have.
+struct Form {
+  Shape shape{};
+  DType dtype = float32;
+  Device device{};
+
+  static Form of(const Tensor& tensor) { return {tensor.shape(), tensor.dtype(), tensor.device()}; }
+};
+
+class Leaf;
+
+/// Something that wants to see the gradient of one output of a node.
+struct Hook {
+  uint32_t output = 0;
+  std::shared_ptr<std::function<Tensor(const Tensor&)>> function{};  ///< emptied by HookHandle::remove
+  Ref<Leaf> retainer{};                                              ///< instead of a function, for retain_grad
+};
+
+class Node : public RefCounted {
+ public:
+  explicit Node(bool leaf);
+  ~Node() override;
+
+  /// Rises with the time of recording, so a node comes after all that it depends on.
+  const uint64_t sequence;
+  const bool is_leaf;
+  std::vector<Hook> hooks;
+};
+
+inline Node* node_of(const Edge& edge) { return static_cast<Node*>(edge.node.get()); }
+
+/// Where a leaf's gradient adds up. It does not refer to the tensor.
+class Leaf final : public Node {
+ public:
+  Leaf() : Node(true) {}
+
+  /// Adds `addend`, or takes over its memory if nothing else refers to it and it has the leaf's layout.
+  void accumulate(Tensor addend);
+
+  Tensor gradient;
+  Form form;
+  Strides strides;  ///< the tensor's own if it is dense, so that optimizers can walk both alike
+  bool is_collecting = true;
+};
+
+/// One recorded op.
+class Entry final : public Node {
+ public:
+  struct Input {
+    Edge edge;  ///< empty if the input needs no gradient
+    Form form;
+  };
+
+  struct Saved {
+    Tensor data{};  ///< without history
+    uint64_t version = 0;
+    Edge edge{};      ///< the history that it had
+    int output = -1;  ///< or which of this entry's results it is
+  };
+
+  explicit Entry(std::string_view op) : Node(false), name(op) {}
+  ~Entry() override { free(); }
+
+  /// Lets go of all but the name. Entries that die of this are freed in a loop, not by recursion.
+  void free();
+
+  std::string name;
+  SmallVector<Input, 2> inputs;
+  SmallVector<Form, 1> outputs;
+  SmallVector<Saved, 2> saved;
+  autograd::BackwardFunction backward;  ///< empty once freed
+  bool once_differentiable = false;
+  /// A view or a cached cast: it saves nothing, and its result often outlives one backward pass.
+  bool is_reusable = false;
+};
+
+/// The tensor's place on the tape. A view whose base has been written to gets a new one first.
+const Edge& edge_of(const Tensor& tensor);
+const Edge& edge_of(TensorImpl& impl);
+void set_edge(TensorImpl& impl, Edge edge);
+
+/// The node behind grad(), or null if the tensor has never had a gradient.
+Leaf* gradient_holder(const TensorImpl& impl);
+
+/// Puts `op` on the tape with these results, but gives them no edge. Null if there is nothing to record.
+Ref<Entry> make_entry(const autograd::Op& op, std::span<const Tensor> results, autograd::BackwardFunction&& backward);
+
+/// Whether nothing else can see `tensor`'s memory, so that it may be written to or kept.
+bool is_sole_owner(const Tensor& tensor);
+
+/// A new edge for a view, which leads to its base's present one.
+void renew_view_history(TensorImpl& view);
+
+}  // namespace reel::detail

@@ -1,0 +1,197 @@
+#include <algorithm>
+
+#include "reel/autograd/node.h"
+#include "reel/tensor/raw.h"
+
+namespace reel {
+namespace detail {
+namespace {
+
+std::atomic<uint64_t> next_sequence = 0;
+
+TensorImpl& root_of(const Tensor& tensor) { return tensor.impl().base ? *tensor.impl().base : tensor.impl(); }
+
+Entry::Saved save(const Tensor& tensor, std::span<const Tensor> results) {
+  if (!tensor.defined()) return {};
+  Entry::Saved saved{alias(tensor, layout_of(tensor)), tensor.impl().storage->version};
+  const auto result =
+      std::find_if(results.begin(), results.end(), [&](const Tensor& other) { return other.is_same(tensor); });
+  if (result == results.end()) {
+    saved.edge = edge_of(tensor);
+  } else if (tensor.is_floating_point()) {
+    saved.output = static_cast<int>(result - results.begin());
+  }
+  return saved;
+}
+
+/// Makes `result` ready to get a history. Returns whether it is a view of an input.
+bool adopt(Tensor& result, const TensorList& inputs) {
+  const auto any_input = [&](const auto& holds) {
+    return std::any_of(inputs.begin(), inputs.end(),
+                       [&](const Tensor& input) { return input.defined() && holds(input); });
+  };
+  // An input that is handed back must keep its own history.
+  if (any_input([&](const Tensor& input) { return input.is_same(result); })) result = alias(result, layout_of(result));
+  TensorImpl& impl = result.impl();
+  if (impl.base && any_input([&](const Tensor& input) { return &root_of(input) == impl.base.get(); })) return true;
+  impl.base = {};
+  impl.untracked = any_input([&](const Tensor& input) { return share_storage(input, result); });
+  return false;
+}
+
+bool needs_entry(const autograd::Op& op) {
+  return is_grad_enabled() && std::any_of(op.inputs.begin(), op.inputs.end(),
+                                          [](const Tensor& input) { return input.defined() && edge_of(input).node; });
+}
+
+void record_results(const autograd::Op& op, std::span<Tensor> results, autograd::BackwardFunction&& backward) {
+  if (!needs_entry(op)) return;
+  bool are_views = true;
+  for (Tensor& result : results) are_views = result.defined() && adopt(result, op.inputs) && are_views;
+  const Ref<Entry> entry = make_entry(op, results, std::move(backward));
+  entry->is_reusable = are_views && op.saved.empty();
+  for (uint32_t i = 0; i < results.size(); ++i) {
+    if (results[i].defined() && results[i].is_floating_point()) set_edge(results[i].impl(), {entry.get(), i});
+  }
+}
+
+}  // namespace
+
+Node::Node(bool leaf) : sequence(next_sequence.fetch_add(1, std::memory_order_relaxed)), is_leaf(leaf) {}
+Node::~Node() = default;
+
+void Entry::free() {
+  using Dying = SmallVector<Ref<RefCounted>, 16>;
+  thread_local Dying* outermost = nullptr;
+  Dying own;
+  Dying& dying = outermost != nullptr ? *outermost : own;
+  for (Input& input : inputs) {
+    if (input.edge.node) dying.push_back(std::move(input.edge.node));
+  }
+  for (Saved& value : saved) {
+    if (value.edge.node) dying.push_back(std::move(value.edge.node));
+  }
+  inputs.clear();
+  saved.clear();
+  backward = nullptr;
+  if (outermost != nullptr) return;
+
+  outermost = &own;
+  while (!own.empty()) {
+    const Ref<RefCounted> node = std::move(own.back());  // If this is its last owner, it adds its own inputs.
+    own.pop_back();
+  }
+  outermost = nullptr;
+}
+
+const Edge& edge_of(TensorImpl& impl) {
+  if (impl.base && impl.history != impl.base->history) renew_view_history(impl);
+  return impl.edge;
+}
+
+const Edge& edge_of(const Tensor& tensor) { return edge_of(tensor.impl()); }
+
+void set_edge(TensorImpl& impl, Edge edge) {
+  // retain_grad follows the tensor to its new value.
+  if (Leaf* holder = gradient_holder(impl); holder != nullptr && impl.edge.node) {
+    const bool retained =
+        std::erase_if(node_of(impl.edge)->hooks, [&](const Hook& hook) { return hook.retainer.get() == holder; }) > 0;
+    if (retained && edge.node) node_of(edge)->hooks.push_back({.output = edge.output, .retainer = holder});
+  }
+  impl.edge = std::move(edge);
+  impl.history = impl.base ? impl.base->history : impl.history + 1;
+}
+
+Ref<Entry> make_entry(const autograd::Op& op, std::span<const Tensor> results, autograd::BackwardFunction&& backward) {
+  if (!needs_entry(op)) return {};
+  if (!backward) fail(op.name, "the op was recorded without a backward function");
+  // First the edges, since renewing a view's makes an entry, which must come before this one.
+  for (const Tensor& tensor : op.inputs) {
+    if (tensor.defined()) edge_of(tensor);
+  }
+  auto entry = make_ref<Entry>(op.name);
+  for (const Tensor& input : op.inputs)
+    entry->inputs.push_back(input.defined() ? Entry::Input{edge_of(input), Form::of(input)} : Entry::Input());
+  for (const Tensor& result : results) entry->outputs.push_back(result.defined() ? Form::of(result) : Form());
+  for (const Tensor& tensor : op.saved) entry->saved.push_back(save(tensor, results));
+  entry->backward = std::move(backward);
+  entry->once_differentiable = op.once_differentiable;
+  return entry;
+}
+
+bool is_sole_owner(const Tensor& tensor) {
+  const TensorImpl& impl = tensor.impl();
+  return impl.unique() && impl.storage->use_count() == (impl.base && impl.base->unique() ? 2 : 1) &&
+         !impl.storage->is_borrowed;
+}
+
+}  // namespace detail
+
+namespace autograd {
+
+Tensor record(const Op& op, Tensor result, BackwardFunction backward) {
+  detail::record_results(op, std::span(&result, 1), std::move(backward));
+  return result;
+}
+
+TensorList record(const Op& op, TensorList results, BackwardFunction backward) {
+  detail::record_results(op, results, std::move(backward));
+  return results;
+}
+
+namespace {
+
+void check_position(const detail::Entry& entry, std::string_view what, size_t position, size_t count) {
+  if (position >= count)
+    detail::fail(entry.name, "its backward function asked for {} {}, but there are {}", what, position, count);
+}
+
+}  // namespace
+
+const Tensor& Backward::grad(size_t output) const {
+  if (!has_grad(output)) {
+    const detail::Form& form = entry_.outputs[output];
+    grads_[output] = detail::allocate(form.shape, form.dtype, form.device);
+    detail::fill_with(grads_[output], 0);
+  }
+  return grads_[output];
+}
+
+bool Backward::has_grad(size_t output) const {
+  check_position(entry_, "result", output, grads_.size());
+  return grads_[output].defined();
+}
+
+bool Backward::needs_grad(size_t input) const {
+  check_position(entry_, "input", input, needed_.size());
+  return needed_[input];
+}
+
+Tensor Backward::saved(size_t index) const {
+  check_position(entry_, "saved tensor", index, entry_.saved.size());
+  const detail::Entry::Saved& saved = entry_.saved[index];
+  if (!saved.data.defined()) return {};
+  if (saved.data.impl().storage->version != saved.version) {
+    detail::fail(entry_.name,
+                 "a tensor {} that it saved for the backward pass has been overwritten in place; "
+                 "write to a clone() of that tensor, or use the op without the underscore",
+                 saved.data.shape());
+  }
+  if (!is_grad_enabled()) return saved.data;
+  Tensor tensor = detail::alias(saved.data, detail::layout_of(saved.data));
+  tensor.impl().edge = saved.output < 0 ? saved.edge : detail::Edge{&entry_, static_cast<uint32_t>(saved.output)};
+  return tensor;
+}
+
+const Shape& Backward::input_shape(size_t input) const {
+  check_position(entry_, "input", input, entry_.inputs.size());
+  return entry_.inputs[input].form.shape;
+}
+
+DType Backward::input_dtype(size_t input) const {
+  check_position(entry_, "input", input, entry_.inputs.size());
+  return entry_.inputs[input].form.dtype;
+}
+
+}  // namespace autograd
+}  // namespace reel

@@ -1,0 +1,203 @@
+#include "reel/autograd/views.h"
+
+#include <algorithm>
+
+#include "reel/autograd/apply.h"
+#include "reel/autograd/node.h"
+#include "reel/tensor/checks.h"
+#include "reel/tensor/raw.h"
+
+namespace reel::detail {
+namespace {
+
+using autograd::Backward;
+using autograd::Grads;
+
+/// A tensor and a view of it, as layouts over a buffer that starts at the tensor's first element.
+struct Placement {
+  Placement(Layout outer, Layout inner) : whole(std::move(outer)), part(std::move(inner)) {
+    part.offset -= std::exchange(whole.offset, 0);
+  }
+
+  Layout whole;
+  Layout part;
+};
+
+Tensor buffer_for(const Placement& placement, const Tensor& model) {
+  return allocate(placement.whole.shape, placement.whole.strides, model.dtype(), model.device());
+}
+
+Tensor part_of(const Tensor& buffer, Layout part) {
+  part.offset += buffer.storage_offset();
+  part.dtype = buffer.dtype();
+  return alias(buffer, std::move(part));
+}
+
+Tensor zeroed_buffer_for(const Placement& placement, const Tensor& model) {
+  Tensor buffer = buffer_for(placement, model);
+  fill_with(part_of(buffer, {{extent(placement.whole)}, {1}}), 0);
+  return buffer;
+}
+
+Tensor slice_at(const Tensor& tensor, size_t dim, int64_t index) {
+  Layout layout = layout_of(tensor);
+  layout.offset += index * layout.strides[dim];
+  layout.shape[dim] = 1;
+  return alias(tensor, layout);
+}
+
+/// Adds `values` to `target`, also where elements of the target share an address.
+void add_overlapping(const Tensor& target, const Tensor& values) {
+  Layout layout = layout_of(target);
+  if (!may_overlap_itself(layout)) {
+    add_into(target, values);
+    return;
+  }
+  Shape unrepeated = layout.shape;
+  for (size_t d = 0; d < unrepeated.size(); ++d) unrepeated[d] = layout.strides[d] == 0 ? 1 : unrepeated[d];
+  if (unrepeated != layout.shape) {
+    add_overlapping(alias(target, {unrepeated, layout.strides, layout.offset, layout.dtype}),
+                    sum_to(values, unrepeated));
+    return;
+  }
+  // Go slice by slice along a short dimension, and if possible one that ends the overlap.
+  std::pair<bool, int64_t> best{true, INT64_MAX};
+  size_t dim = 0;
+  for (size_t d = 0; d < layout.shape.size(); ++d) {
+    const std::pair rank{may_overlap_itself(layout_of(slice_at(target, d, 0))), layout.shape[d]};
+    if (layout.shape[d] > 1 && rank < best) std::tie(best, dim) = std::pair(rank, d);
+  }
+  for (int64_t i = 0; i < layout.shape[dim]; ++i) add_overlapping(slice_at(target, dim, i), slice_at(values, dim, i));
+}
+
+Tensor gather_part(const Tensor& values, const Placement& placement);
+
+/// Zeros shaped like the whole, with `values` added at the part. This and gather_part are each other's derivative.
+Tensor scatter_part(const Tensor& values, const Placement& placement) {
+  const bool overlaps = may_overlap_itself(placement.part);
+  const bool covers = !overlaps && values.numel() == extent(placement.whole);
+  Tensor whole = covers ? buffer_for(placement, values) : zeroed_buffer_for(placement, values);
+  (overlaps ? add_overlapping : copy_into)(part_of(whole, placement.part), values.detach());
+  return autograd::record({.name = "scatter_view", .inputs = {values}}, std::move(whole),
+                          [placement](const Backward& step) -> Grads { return {gather_part(step.grad(), placement)}; });
+}
+
+Tensor gather_part(const Tensor& values, const Placement& placement) {
+  Tensor whole = values;
+  if (!is_dense(placement.whole) || !same_strides(values.shape(), values.strides(), placement.whole.strides)) {
+    whole = zeroed_buffer_for(placement, values);
+    add_overlapping(whole, values.detach());
+  }
+  return autograd::record(
+      {.name = "gather_view", .inputs = {values}}, part_of(whole, placement.part),
+      [placement](const Backward& step) -> Grads { return {scatter_part(step.grad(), placement)}; });
+}
+
+/// `values` with zeros at the part. It is its own derivative.
+Tensor clear_part(const Tensor& values, const Placement& placement) {
+  Tensor whole = buffer_for(placement, values);
+  copy_into(whole, values);
+  fill_with(part_of(whole, placement.part), 0);
+  return autograd::record({.name = "clear_view", .inputs = {values}}, std::move(whole),
+                          [placement](const Backward& step) -> Grads { return {clear_part(step.grad(), placement)}; });
+}
+
+autograd::BackwardFunction view_backward(const Layout& source, const Layout& view) {
+  return [placement = Placement(source, view)](const Backward& step) -> Grads {
+    Tensor gradient = scatter_part(step.grad(), placement);
+    if (!may_overlap_itself(placement.whole)) return {gradient};
+    // Elements of the source that share an address share its gradient.
+    static const Formula share("share", [](Value total, Value sharers) { return total / sharers; });
+    const Tensor ones = allocate_like(gradient);
+    fill_with(ones, 1);
+    return {apply(share, {gradient, scatter_part(ones, {placement.whole, placement.whole})})};
+  };
+}
+
+}  // namespace
+
+bool is_recorded(std::initializer_list<std::reference_wrapper<const Tensor>> inputs) {
+  return is_grad_enabled() && std::any_of(inputs.begin(), inputs.end(),
+                                          [](const Tensor& input) { return input.defined() && input.requires_grad(); });
+}
+
+Tensor make_view(const Tensor& source, Layout layout) {
+  Tensor view = alias(source, std::move(layout));
+  TensorImpl& impl = view.impl();
+  impl.untracked = source.impl().untracked || (!is_grad_enabled() && source.requires_grad());
+  if (impl.untracked && !is_recorded({source})) return view;
+  edge_of(source);  // drops a base that has moved to other memory
+  impl.base = source.impl().base ? source.impl().base : &source.impl();
+  impl.history = impl.base->history;
+  return view;
+}
+
+Tensor strided_view(std::string_view name, const Tensor& source, Layout layout) {
+  Tensor view = make_view(source, std::move(layout));
+  if (!is_recorded({source})) return view;
+  autograd::BackwardFunction backward = view_backward(layout_of(source), layout_of(view));
+  return autograd::record({.name = name, .inputs = {source}}, std::move(view), std::move(backward));
+}
+
+void renew_view_history(TensorImpl& view) {
+  if (view.storage != view.base->storage) {  // Module::to has moved the base.
+    view.base = {};
+    return;
+  }
+  const GradMode recording(true);
+  const Tensor results[] = {Tensor(&view)};
+  const Ref<Entry> entry = make_entry({.name = "view", .inputs = {Tensor(view.base)}}, results,
+                                      view_backward(view.base->layout, view.layout));
+  if (entry) entry->is_reusable = true;
+  set_edge(view, {entry.get()});
+}
+
+Tensor scatter_view_gradient(const Tensor& gradient, const Shape& shape, const Layout& place) {
+  return scatter_part(gradient, {{shape, contiguous_strides(shape)}, place});
+}
+
+void check_writable(std::string_view op, const Tensor& target, bool sources_require_grad) {
+  check_defined(op, "the target", target);
+  check_no_self_overlap(op, target);
+  if (!is_grad_enabled()) return;
+  const bool is_recorded = target.requires_grad() || (sources_require_grad && target.is_floating_point());
+  const TensorImpl& impl = target.impl();
+  const TensorImpl& root = impl.base ? *impl.base : impl;
+  if (root.edge.node && node_of(root.edge)->is_leaf) {
+    fail(op, "cannot write in place to {}a leaf {} that requires a gradient; write under NoGrad, or to a clone()",
+         impl.base ? "a view of " : "", root.layout.shape);
+  }
+  if (impl.untracked) {
+    fail(op,
+         "the tape cannot follow a write to this tensor {}, which is a view that was made under NoGrad or returned by "
+         "a custom op; write under NoGrad too, or to a clone()",
+         target.shape());
+  }
+  if (is_recorded && impl.base) check_no_self_overlap(op, Tensor(impl.base));
+}
+
+void record_in_place(const autograd::Op& op, const Tensor& target, autograd::BackwardFunction backward) {
+  if (!is_grad_enabled() || !target.is_floating_point()) return;
+  const bool had_history = target.requires_grad();
+  const Ref<Entry> entry = make_entry(op, std::span(&target, 1), std::move(backward));
+  if (!entry && !had_history) return;
+  TensorImpl& impl = target.impl();
+
+  // The new value, as a tensor of its own. Without an entry it is a constant, which still hides the old one.
+  const Tensor value = target.detach();
+  value.impl().edge = {entry.get()};
+  const Tensor whole(impl.base ? impl.base : &impl);
+  if (entry && !impl.base) {
+    set_edge(impl, value.impl().edge);
+    return;
+  }
+  const Ref<Entry> write =
+      make_entry({.name = op.name, .inputs = {whole, value}}, std::span(&whole, 1),
+                 [placement = Placement(layout_of(whole), impl.layout)](const Backward& step) -> Grads {
+                   return {step.needs_grad(0) ? clear_part(step.grad(), placement) : Tensor(),
+                           step.needs_grad(1) ? gather_part(step.grad(), placement) : Tensor()};
+                 });
+  set_edge(whole.impl(), {write.get()});
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,278 @@
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "reel/autograd/apply.h"
+#include "reel/autograd/backward.h"
+#include "reel/autograd/node.h"
+#include "reel/tensor/checks.h"
+#include "reel/tensor/raw.h"
+
+// The backward pass: visits the reachable nodes in reverse order of recording.
+namespace reel {
+namespace detail {
+namespace {
+
+using autograd::Grads;
+
+/// `gradient` in the form that `entry`'s input needs.
+Tensor fit(Tensor gradient, const Entry& entry, size_t input) {
+  const Form& form = entry.inputs[input].form;
+  if (gradient.shape() != form.shape) {
+    if (!broadcasts_to(form.shape, gradient.shape())) {
+      fail(entry.name, "its backward function gave a gradient {} for input {}, which has shape {}", gradient.shape(),
+           input, form.shape);
+    }
+    gradient = sum_to(gradient, form.shape, form.dtype);
+  }
+  if (gradient.dtype() == form.dtype && gradient.device() == form.device) return gradient;
+  return converted(gradient, form.dtype, form.device);
+}
+
+void add_to(Tensor& total, Tensor addend) {
+  if (!total.defined()) {
+    total = std::move(addend);
+    return;
+  }
+  const auto is_spare = [](const Tensor& tensor) {
+    return !is_grad_enabled() && is_sole_owner(tensor) && is_dense(layout_of(tensor));
+  };
+  if (!is_spare(total)) std::swap(total, addend);
+  if (is_spare(total)) {
+    add_into(total, addend);
+  } else {
+    total = sum_of_two(total, addend);
+  }
+}
+
+/// Gives `results` a history that depends on all that `entry` and `grads` do, and that refuses to be walked.
+void forbid_differentiation(const Entry& entry, const Grads& grads, Grads& results) {
+  const auto refusal = make_ref<Entry>(entry.name);
+  refusal->inputs = entry.inputs;
+  for (const Tensor& grad : grads) {
+    if (grad.defined()) refusal->inputs.push_back({edge_of(grad), Form::of(grad)});
+  }
+  refusal->backward = [name = entry.name](const autograd::Backward& /*step*/) -> Grads {
+    fail(name, "this op has no second derivative");
+  };
+  for (Tensor& result : results) {
+    if (!result.defined()) continue;
+    result = result.detach();
+    set_edge(result.impl(), {refusal.get(), static_cast<uint32_t>(refusal->outputs.size())});
+    refusal->outputs.push_back(Form::of(result));
+  }
+}
+
+class Walk {
+ public:
+  /// With `targets`, their gradients are returned and no leaf's gradient changes.
+  Walk(std::string_view op, const TensorList& roots, const TensorList* targets, const autograd::GradOptions& options)
+      : op_(op), retains_(options.retain_graph.value_or(options.create_graph)), mode_(options.create_graph) {
+    if (roots.empty()) fail(op, "there is no output to start from");
+    if (!options.grad_outputs.empty() && options.grad_outputs.size() != roots.size()) {
+      fail(op, "there are {} outputs, but {} gradients for them", roots.size(), options.grad_outputs.size());
+    }
+    for (size_t i = 0; i < roots.size(); ++i)
+      seed(roots[i], options.grad_outputs.empty() ? Tensor() : options.grad_outputs[i]);
+    if (targets != nullptr) aim_at(*targets);
+  }
+
+  std::vector<Tensor> run() {
+    while (!frontier_.empty()) {
+      Pending pending = std::move(frontier_.extract(std::prev(frontier_.end())).mapped());
+      Node& node = *pending.node;
+      if (!node.hooks.empty()) run_hooks(node, pending.grads);
+      if (is_aimed_) collect(node, pending.grads);
+      if (!node.is_leaf) {
+        visit(static_cast<Entry&>(node), pending.grads);
+      } else if (!is_aimed_ && !pending.grads.empty()) {
+        static_cast<Leaf&>(node).accumulate(std::move(pending.grads[0]));
+      }
+    }
+    return std::move(found_);
+  }
+
+  /// Whether the outputs depend on target number `index`.
+  [[nodiscard]] bool reaches(size_t index) const { return wanted_.contains(target_nodes_[index]); }
+
+ private:
+  struct Pending {
+    Ref<Node> node;
+    Grads grads;
+  };
+
+  void seed(const Tensor& root, Tensor gradient) {
+    check_defined(op_, "an output", root);
+    if (!root.requires_grad()) {
+      fail(
+          op_,
+          "the tensor {} does not require a gradient: nothing that it depends on does, or it was computed under NoGrad",
+          root.shape());
+    }
+    if (gradient.defined()) {
+      check_shape_is(op_, "the gradient", gradient, root.shape());
+      check_same_device(op_, {{"the output", root}, {"its gradient", gradient}});
+      if (gradient.dtype() != root.dtype()) gradient = converted(gradient, root.dtype(), root.device());
+    } else if (root.numel() == 1) {
+      gradient = allocate_like(root);
+      fill_with(gradient, 1);
+    } else {
+      fail(op_, "a tensor {} with several elements needs a gradient to start from; pass one, or sum() first",
+           root.shape());
+    }
+    send(edge_of(root), std::move(gradient));
+  }
+
+  /// Finds the nodes that lie between the roots and `targets`.
+  void aim_at(const TensorList& targets) {
+    is_aimed_ = true;
+    found_.resize(targets.size());
+    uint64_t earliest = UINT64_MAX;
+    for (size_t i = 0; i < targets.size(); ++i) {
+      check_defined(op_, "an input", targets[i]);
+      if (!targets[i].requires_grad()) fail(op_, "input {} {} does not require a gradient", i, targets[i].shape());
+      const Edge& edge = edge_of(targets[i]);
+      targets_.emplace(node_of(edge), std::pair(edge.output, i));
+      target_nodes_.push_back(node_of(edge));
+      earliest = std::min(earliest, node_of(edge)->sequence);
+    }
+
+    std::map<uint64_t, const Node*> reached;
+    for (const auto& [sequence, pending] : frontier_) reached.emplace(sequence, pending.node.get());
+    for (auto next = reached.rbegin(); next != reached.rend() && next->first > earliest; ++next) {
+      if (next->second->is_leaf) continue;
+      const auto& entry = static_cast<const Entry&>(*next->second);
+      check_not_freed(entry);  // A target might lie behind it.
+      for (const Entry::Input& input : entry.inputs) {
+        if (const Node* node = node_of(input.edge)) reached.emplace(node->sequence, node);
+      }
+    }
+    for (const auto& [sequence, node] : reached) {
+      if (targets_.contains(node) || (!node->is_leaf && leads_on(static_cast<const Entry&>(*node))))
+        wanted_.insert(node);
+    }
+  }
+
+  [[nodiscard]] bool is_wanted(const Edge& edge) const {
+    return edge.node && (!is_aimed_ || wanted_.contains(node_of(edge)));
+  }
+
+  [[nodiscard]] bool leads_on(const Entry& entry) const {
+    return std::any_of(entry.inputs.begin(), entry.inputs.end(),
+                       [&](const Entry::Input& input) { return is_wanted(input.edge); });
+  }
+
+  void check_not_freed(const Entry& entry) const {
+    if (entry.backward) return;
+    fail(op_,
+         "an earlier backward pass has freed the tape at {}; pass {{.retain_graph = true}} to that one, or detach() "
+         "what is carried from one step to the next",
+         entry.name);
+  }
+
+  /// An undefined gradient is zero, but the node is still visited, so that it is freed.
+  void send(const Edge& edge, Tensor gradient) {
+    Pending& pending = frontier_[node_of(edge)->sequence];
+    if (!pending.node) pending.node = node_of(edge);
+    if (!gradient.defined()) return;
+    if (pending.grads.size() <= edge.output) pending.grads.resize(edge.output + 1);
+    add_to(pending.grads[edge.output], std::move(gradient));
+  }
+
+  void run_hooks(const Node& node, Grads& grads) const {
+    const std::vector<Hook> hooks = node.hooks;  // A hook may add or remove others.
+    const auto gradient_for = [&](const Hook& hook) {
+      return hook.output < grads.size() ? grads[hook.output] : Tensor();
+    };
+    for (const Hook& hook : hooks) {
+      const Tensor gradient = gradient_for(hook);
+      if (!gradient.defined() || !hook.function || !*hook.function) continue;
+      const auto function = *hook.function;
+      Tensor replacement = function(gradient);
+      if (!replacement.defined()) continue;
+      check_shape_is("register_hook", "the hook's result", replacement, gradient.shape());
+      check_same_dtype("register_hook", {{"the gradient", gradient}, {"the hook's result", replacement}});
+      check_same_device("register_hook", {{"the gradient", gradient}, {"the hook's result", replacement}});
+      grads[hook.output] = std::move(replacement);
+    }
+    for (const Hook& hook : hooks) {
+      if (hook.retainer && !is_aimed_ && gradient_for(hook).defined()) hook.retainer->accumulate(gradient_for(hook));
+    }
+  }
+
+  void collect(const Node& node, const Grads& grads) {
+    for (auto [target, end] = targets_.equal_range(&node); target != end; ++target) {
+      const auto [output, position] = target->second;
+      if (output < grads.size()) found_[position] = grads[output];
+    }
+  }
+
+  void visit(Entry& entry, Grads& grads) {
+    if (is_aimed_ && !leads_on(entry)) return;
+    check_not_freed(entry);
+    SmallVector<bool, 8> needed;
+    for (const Entry::Input& input : entry.inputs) needed.push_back(is_wanted(input.edge));
+
+    Grads results;
+    if (!grads.empty()) {
+      grads.resize(entry.outputs.size());
+      const bool forbids = entry.once_differentiable && is_grad_enabled();
+      const GradMode mode(is_grad_enabled() && !forbids);
+      results = entry.backward(autograd::Backward(entry, grads, needed));
+      if (forbids) forbid_differentiation(entry, grads, results);
+      grads.clear();  // A gradient that was passed through can now be taken over.
+    }
+    if (results.size() > needed.size()) {
+      fail(entry.name, "its backward function gave {} gradients for {} inputs", results.size(), needed.size());
+    }
+    results.resize(needed.size());
+    for (size_t i = 0; i < needed.size(); ++i) {
+      if (needed[i]) send(entry.inputs[i].edge, results[i].defined() ? fit(std::move(results[i]), entry, i) : Tensor());
+    }
+    if (!retains_ && !entry.is_reusable) entry.free();
+  }
+
+  std::string_view op_;
+  bool retains_;
+  GradMode mode_;
+  Autocast no_autocast_{bfloat16, {.enabled = false}};
+  std::map<uint64_t, Pending> frontier_;
+
+  bool is_aimed_ = false;
+  std::unordered_multimap<const Node*, std::pair<uint32_t, size_t>> targets_;  ///< output, and position in found_
+  std::vector<const Node*> target_nodes_;
+  std::unordered_set<const Node*> wanted_;
+  std::vector<Tensor> found_;
+};
+
+}  // namespace
+}  // namespace detail
+
+void autograd::backward(const TensorList& outputs, const GradOptions& options) {
+  detail::Walk("backward", outputs, nullptr, options).run();
+}
+
+std::vector<Tensor> autograd::grad(const TensorList& outputs, const TensorList& inputs, const GradOptions& options) {
+  detail::Walk walk("grad", outputs, &inputs, options);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (options.allow_unused || walk.reaches(i)) continue;
+    detail::fail("grad", "the outputs do not depend on input {} {}; pass {{.allow_unused = true}} if that is intended",
+                 i, inputs[i].shape());
+  }
+  std::vector<Tensor> gradients = walk.run();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (gradients[i].defined() || !walk.reaches(i)) continue;
+    gradients[i] = detail::allocate_like(inputs[i]);
+    detail::fill_with(gradients[i], 0);
+  }
+  return gradients;
+}
+
+void Tensor::backward() const { autograd::backward({*this}); }
+
+void Tensor::backward(const BackwardOptions& options) const {
+  autograd::backward({*this}, {{options.gradient}, options.retain_graph, options.create_graph});
+}
+
+}  // namespace reel

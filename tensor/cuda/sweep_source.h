@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+
+#include "reel/tensor/expression/sweep.h"
+
+namespace reel::detail::cuda {
+
+/// How a sweep is spread over threads. A thread takes `width` neighbours along one dimension at a time: a vector.
+struct Mapping {
+  size_t vector_dim = 0;
+  int width = 1;
+  int lanes = 1;  ///< threads that share a row
+  int threads = 256;
+  int batch = 1;           ///< vectors of a row that a thread loads before it uses any
+  bool holds_row = false;  ///< one batch covers the row, so it is loaded once for all passes
+  int64_t groups = 1;      ///< rows, or vectors of rows
+  int64_t row_vectors = 1;
+
+  [[nodiscard]] int64_t blocks() const { return (groups * lanes + threads - 1) / threads; }
+};
+
+/// A kernel whose one parameter is an array of words. Sizes and strides are among them, so that other shapes with the
+/// same mapping share the kernel.
+struct SweepSource {
+  /// A word that is set for each run: an address, or with the next word an Argument or the IndexGuard.
+  struct Binding {
+    size_t word;
+    std::optional<Port> port;  ///< none for the guard
+  };
+
+  std::string text;
+  std::vector<int64_t> words;
+  std::vector<Binding> bindings;
+};
+
+SweepSource write_sweep(const std::string& entry, const Sweep& sweep, const Mapping& mapping);
+
+}  // namespace reel::detail::cuda

@@ -1,0 +1,113 @@
+#include <algorithm>
+
+#include "reel/tensor/expression/graph.h"
+
+namespace reel::detail {
+namespace {
+
+class Typer {
+ public:
+  Typer(const Graph& source, DType real_type) : source_(source), real_type_(real_type) {}
+
+  Graph run(std::span<const DType> stored, std::span<const DType> wanted) {
+    for (NodeId id = 0; id < source_.size(); ++id) {
+      const Term& term = source_[id];
+      typed_ids_.push_back(
+          term.op == Op::input
+              ? converted(graph_.add_input(term.detail, math_dtype(stored[term.detail])), wanted[term.detail])
+              : typed_term(term));
+    }
+    for (const NodeId output : source_.outputs) graph_.outputs.push_back(typed_ids_[output]);
+    return std::move(graph_);
+  }
+
+ private:
+  NodeId constant(Scalar value, DType type) {
+    const int64_t bits = is_floating_point(type) ? std::bit_cast<int64_t>(value.to<double>())
+                         : type == bool_         ? int64_t{value.to<bool>()}
+                                                 : value.to<int64_t>();
+    return graph_.add({.op = Op::constant, .detail = bits, .type = type});
+  }
+
+  /// `id`, of the typed graph, as storing it in `dtype` would leave it.
+  NodeId converted(NodeId id, DType dtype) {
+    if (graph_[id].type == dtype) return id;
+    return graph_.add({Op::cast, {id, no_node, no_node}, static_cast<int64_t>(dtype), math_dtype(dtype)});
+  }
+
+  /// A literal is made anew in each type, so that it keeps all its digits.
+  NodeId operand_as(NodeId original, DType type) {
+    const Term& term = source_[original];
+    return term.op == Op::constant ? constant(term.value(), type) : converted(typed_ids_[original], type);
+  }
+
+  /// The widest type of `operands` and `least`. A literal only raises the kind.
+  DType common_type(std::span<const NodeId> operands, DType least) {
+    DType type = bool_;
+    for (const NodeId operand : operands) {
+      const bool is_literal = source_[operand].op == Op::constant;
+      DType& widened = is_literal ? least : type;
+      widened = std::max(widened, graph_[typed_ids_[operand]].type);
+    }
+    return is_floating_point(type) ? type : std::max(type, least);
+  }
+
+  NodeId with_operands(const Term& term, std::array<DType, 3> types, DType result) {
+    Term made{.op = term.op, .type = result};
+    for (size_t i = 0; i < term.operands().size(); ++i) made.arguments[i] = operand_as(term.arguments[i], types[i]);
+    return graph_.add(made);
+  }
+
+  NodeId typed_special(const Term& term) {
+    const std::span<const NodeId> operands = term.operands();
+    switch (term.op) {
+      case Op::constant:
+        return constant(term.value(), term.type == float64 ? real_type_ : term.type);
+      case Op::cast: {
+        const auto dtype = static_cast<DType>(term.detail);
+        const bool is_literal = source_[operands[0]].op == Op::constant;
+        return converted(is_literal ? operand_as(operands[0], math_dtype(dtype)) : typed_ids_[operands[0]], dtype);
+      }
+      case Op::detach:
+        return typed_ids_[operands[0]];
+      case Op::where: {
+        const DType type = common_type(operands.subspan(1), bool_);
+        return with_operands(term, {bool_, type, type}, type);
+      }
+      case Op::random_bits:
+        return with_operands(term, {int64, int64, int64}, int64);
+      case Op::uniform_from:
+        return with_operands(term, {int64}, float32);
+      case Op::index_in_range:
+        return with_operands(term, {int64, int64}, bool_);
+      default: {  // a reduction
+        const DType type = common_type(operands.first(1), int64);
+        return with_operands(term, {type, int64}, term.op == Op::argmax_of ? int64 : type);
+      }
+    }
+  }
+
+  NodeId typed_term(const Term& term) {
+    const Typing typing = typing_of(term.op);
+    if (typing == Typing::special) return typed_special(term);
+    const bool rounds = term.op >= Op::floor && term.op <= Op::rint;
+    DType type = common_type(term.operands(), typing == Typing::real && !rounds ? real_type_ : int64);
+    if (rounds && type == int64) return typed_ids_[term.arguments[0]];
+    if (typing == Typing::logical) type = bool_;
+    if (typing == Typing::integer) type = int64;
+    return with_operands(term, {type, type}, typing == Typing::compare ? bool_ : type);
+  }
+
+  const Graph& source_;
+  DType real_type_;
+  Graph graph_;
+  std::vector<NodeId> typed_ids_;
+};
+
+}  // namespace
+
+Graph typed(const Graph& graph, std::span<const DType> stored, std::span<const DType> wanted, DType real_type) {
+  return Typer(graph, real_type).run(stored, wanted);
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "reel/tensor/observer.h"
+
+namespace reel::testing {
+
+/// Runs each launch on copies of its storages that have guard bytes on both sides, and notes every byte that changes
+/// without belonging to a written operand. What an operand promises to write is first filled with NaN.
+class OverrunCheck : public detail::Observer {
+ public:
+  std::vector<std::string> faults;
+
+ private:
+  void on_launch(const detail::Launch& launch) override;
+};
+
+/// Compiles the GPU kernels of the expressions and portable kernels that run on the CPU. That needs no GPU.
+class CompileCheck : public detail::Observer {
+  void on_launch(const detail::Launch& launch) override;
+};
+
+}  // namespace reel::testing
