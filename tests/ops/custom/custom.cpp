@@ -1,0 +1,155 @@
+#include "reel/ops/creation/creation.h"
+#include "reel/ops/custom/dlpack.h"
+#include "reel/ops/custom/elementwise.h"
+#include "reel/ops/custom/kernel.h"
+#include "reel/ops/elementwise/elementwise.h"
+#include "support/op_table.h"
+
+#if REEL_WITH_CUDA
+#include <cuda_runtime_api.h>
+#include <dlpack/dlpack.h>
+#include <unistd.h>
+#endif
+
+using namespace reel;
+using namespace reel::testing;
+
+namespace {
+
+const Elementwise& swish() {
+  static const Elementwise op("swish", [](expr::Value x, expr::Value beta) { return x * sigmoid(beta * x); });
+  return op;
+}
+
+void add_scaled(const Tensor& target, const Tensor& x, float factor) {
+  launch_custom("add_scaled", {.reads = {x}, .updates = {target}}, [factor, n = x.numel()](const KernelCall& call) {
+    for (int64_t i = 0; i < n; ++i) call.update<float>(0)[i] += factor * call.read<float>(0)[i];
+  });
+}
+
+}  // namespace
+
+OP_TABLE("custom") {
+  return {{"Elementwise", [](In x) { return swish()(x[0], x[1]); }, {real({2, 3}), real({3})}}};
+}
+
+DEVICE_TEST("a user's formula is one launch, and takes numbers and integers") {
+  const Tensor x = tensor({-1.0, 2.0});
+  const Tensor want = x * (x * 1.5).sigmoid();
+  {
+    const LaunchLog log;
+    (void)swish()(x, 1.5);
+    REQUIRE_EQ(log.entries.size(), 1);
+    CHECK_EQ(log.entries[0].name, "swish");
+  }
+  CHECK_CLOSE(swish()(x, 1.5), want);
+  CHECK_CLOSE(swish()(tensor({-1, 2}), 2), x * (x * 2).sigmoid());
+  const Elementwise inside("inside", [](expr::Value v) { return abs(v) < 1.5; }, {.dtype = bool_});
+  CHECK(equal(inside(x), tensor({true, false})));
+}
+
+TEST_CASE("a user's formula refuses bad arguments") {
+  CHECK_REFUSES(swish()(ones({2})), "swish", "2 arguments");
+  CHECK_REFUSES(swish()(1, 2), "swish", "tensor");
+  CHECK_REFUSES(swish()(ones({2}), ones({3})), "swish", "[2]", "[3]");
+  CHECK_REFUSES(Elementwise("a*/b", [](expr::Value x) { return x; }), "Elementwise", "a*/b");
+}
+
+TEST_CASE("a user's kernel gets its operands and its captured values") {
+  const Tensor total = zeros({2});
+  const LaunchLog log;
+  add_scaled(total, tensor({1.0, 2.0}), 2);
+  add_scaled(total, tensor({1.0, 2.0}), 10);
+  CHECK_EQ(log.entries.back().name, "add_scaled");
+  CHECK_VALUES(total, {12, 24});
+
+  launch_custom("staged", {.reads = {Tensor()}, .writes = {total}, .workspace_bytes = 8}, [](const KernelCall& call) {
+    auto* const scratch = static_cast<float*>(call.workspace());
+    scratch[1] = call.read<float>(0) == nullptr ? 5 : 0;
+    call.write<float>(0)[0] = call.write<float>(0)[1] = scratch[1];
+  });
+  CHECK_VALUES(total, {5, 5});
+}
+
+TEST_CASE("the tape notices what a user's kernel writes") {
+  const Tensor factor = ones({2});
+  const Tensor weight = ones({2}, {.requires_grad = true});
+  const Tensor loss = (weight * factor).sum();
+  add_scaled(factor, ones({2}), 1);
+  CHECK_REFUSES(loss.backward(), "mul");
+  CHECK_REFUSES(add_scaled(weight, factor, 1), "add_scaled", "requires a gradient");
+}
+
+TEST_CASE("a user's kernel refuses operands that it would misread") {
+  CHECK_REFUSES(add_scaled(zeros({2, 2}), ones({2, 2}).t(), 1), "add_scaled", "contiguous");
+  CHECK_REFUSES(add_scaled(zeros({2}), tensor({1, 2}), 1), "add_scaled", "int64", "float32");
+  CHECK_REFUSES(launch_custom("idle", {}, [](const KernelCall&) {}), "idle", "no operand");
+  CHECK_REFUSES(launch_custom("greedy", {.reads = {ones({1})}}, [](const KernelCall& c) { (void)c.write<float>(0); }),
+                "greedy", "writes[0]");
+  CHECK_REFUSES(gpu::stream("cpu"), "gpu::stream", "cpu");
+}
+
+#if REEL_WITH_CUDA
+namespace {
+
+/// A stream that CUDA does not order against any other.
+class OwnStream {
+ public:
+  OwnStream() { REQUIRE_EQ(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), cudaSuccess); }
+  ~OwnStream() { cudaStreamDestroy(handle); }
+  OwnStream(const OwnStream&) = delete;
+  OwnStream& operator=(const OwnStream&) = delete;
+
+  cudaStream_t handle = nullptr;
+};
+
+/// Holds a stream up, so that work which is not ordered after it runs first.
+void stall(gpu::Stream stream) {
+  REQUIRE_EQ(cudaLaunchHostFunc(stream, [](void*) { usleep(30000); }, nullptr), cudaSuccess);
+}
+
+void copy_on(gpu::Stream stream, void* to, const void* from) {
+  REQUIRE_EQ(cudaMemcpyAsync(to, from, sizeof(float), cudaMemcpyDeviceToDevice, stream), cudaSuccess);
+}
+
+}  // namespace
+
+GPU_TEST("a user's stream can be ordered against reel's, both ways") {
+  const OwnStream mine;
+  const Tensor x = full({1}, 1.0);
+  const Tensor y = full({1}, 0.0);
+  stall(gpu::stream());
+  x.fill_(2);
+  gpu::make_stream_wait(mine.handle);
+  copy_on(mine.handle, y.data_ptr(), x.data_ptr());
+  gpu::wait_for_stream(mine.handle);
+  CHECK_VALUES(y, {2});
+
+  x.fill_(3);
+  synchronize();
+  stall(mine.handle);
+  copy_on(mine.handle, y.data_ptr(), x.data_ptr());
+  gpu::wait_for_stream(mine.handle);
+  CHECK_VALUES(y, {3});
+}
+
+GPU_TEST("exported memory is not reused while the receiver's stream still reads it") {
+  const OwnStream mine;
+  const Tensor seen = full({1}, 0.0);
+  DLManagedTensor* const managed = to_dlpack(full({1}, 7.0), {.stream = mine.handle});
+  stall(mine.handle);
+  copy_on(mine.handle, seen.data_ptr(), managed->dl_tensor.data);
+  managed->deleter(managed);
+  const Tensor successor = full({1}, -1.0);
+  REQUIRE_EQ(cudaStreamSynchronize(mine.handle), cudaSuccess);
+  CHECK_VALUES(seen, {7});
+}
+
+GPU_TEST("a user's launcher is given reel's stream") {
+  const Tensor y = zeros({1});
+  stall(gpu::stream());
+  launch_custom("copy_one", {.reads = {full({1}, 4.0)}, .writes = {y}},
+                [](const KernelCall& call) { copy_on(call.stream(), call.write<float>(0), call.read<float>(0)); });
+  CHECK_VALUES(y, {4});
+}
+#endif
