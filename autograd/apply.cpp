@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "reel/autograd/anomaly_check.h"
 #include "reel/autograd/broadcast.h"
 #include "reel/autograd/derivative.h"
 #include "reel/autograd/views.h"
@@ -195,6 +196,9 @@ class Application {
 }  // namespace
 
 TensorList record_formula(TensorList results, const Formula& formula, const Inputs& inputs, const Evaluation& how) {
+  AnomalyCheck anomalies(formula.name());
+  anomalies.note_given(inputs);
+  anomalies.check_results(results);
   const auto is_real = [](const Tensor& result) { return result.is_floating_point(); };
   if (!is_recorded(inputs) || std::none_of(results.begin(), results.end(), is_real)) return results;
   Application application(formula, inputs, results, how);
@@ -208,8 +212,14 @@ TensorList apply_all(const Formula& formula, const Inputs& inputs, const Evaluat
 
 Tensor apply_in_place(const Tensor& target, const Formula& formula, const Inputs& inputs, const Evaluation& how) {
   check_writable(formula.name(), target, is_recorded(inputs));
-  if (!is_grad_enabled() || !target.is_floating_point() || !(is_recorded(inputs) || target.requires_grad())) {
+  AnomalyCheck anomalies(formula.name());
+  anomalies.note_given(inputs);
+  const auto write = [&] {
     evaluate_into({target}, formula, inputs, how);
+    anomalies.check_results(std::span(&target, 1));
+  };
+  if (!is_grad_enabled() || !target.is_floating_point() || !(is_recorded(inputs) || target.requires_grad())) {
+    write();
     return target;
   }
   Application application(formula, inputs, {target}, how);
@@ -222,7 +232,7 @@ Tensor apply_in_place(const Tensor& target, const Formula& formula, const Inputs
     copies.push_back(converted(*inputs[i].tensor, inputs[i].tensor->dtype(), inputs[i].tensor->device()));
     kept[i].tensor = &copies.back();
   }
-  evaluate_into({target}, formula, inputs, how);
+  write();
   const autograd::Op op = application.op(inputs, kept, {target});
   record_in_place(op, target, std::move(application));
   return target;

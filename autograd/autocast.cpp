@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "reel/autograd/apply.h"
-#include "reel/autograd/node.h"
+#include "reel/autograd/region.h"
 
 namespace reel {
 namespace {
@@ -34,6 +34,7 @@ Tensor cached_cast(const Tensor& weight, DType dtype) {
   const bool is_fresh = cached.storage == storage && cached.version == storage->version &&
                         cached.cast.dtype() == dtype && cached.cast_version == cached.cast.impl().storage->version &&
                         (cached.cast.requires_grad() || !is_grad_enabled());
+  detail::note_dependence(weight);
   if (is_fresh) return cached.cast;
   const Tensor cast = detail::converted(weight, dtype, weight.device());
   if (cast.requires_grad()) static_cast<detail::Entry*>(detail::node_of(cast.impl().edge))->is_reusable = true;

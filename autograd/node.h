@@ -16,9 +16,11 @@ struct Form {
   Device device{};
 
   static Form of(const Tensor& tensor) { return {tensor.shape(), tensor.dtype(), tensor.device()}; }
+  friend bool operator==(const Form&, const Form&) = default;
 };
 
 class Leaf;
+class Region;
 
 /// Something that wants to see the gradient of one output of a node.
 struct Hook {
@@ -69,8 +71,13 @@ class Entry final : public Node {
     int output = -1;  ///< or which of this entry's results it is
   };
 
-  explicit Entry(std::string_view op) : Node(false), name(op) {}
-  ~Entry() override { free(); }
+  explicit Entry(std::string_view op);
+  ~Entry() override;
+
+  /// A saved tensor without history, recomputed if need be. Throws if it has been written to.
+  Tensor saved_data(size_t index);
+  /// Lets go of the saved tensors, which `region` can bring back.
+  void drop_saved();
 
   /// Lets go of all but the name. Entries that die of this are freed in a loop, not by recursion.
   void free();
@@ -83,6 +90,11 @@ class Entry final : public Node {
   bool once_differentiable = false;
   /// A view or a cached cast: it saves nothing, and its result often outlives one backward pass.
   bool is_reusable = false;
+
+  /// Set for an op of a checkpointed function, with its place among the region's members.
+  Ref<Region> region;
+  size_t member = 0;
+  bool is_dropped = false;
 };
 
 /// The tensor's place on the tape. A view whose base has been written to gets a new one first.

@@ -1,6 +1,7 @@
 #include <algorithm>
 
-#include "reel/autograd/node.h"
+#include "reel/autograd/anomaly_check.h"
+#include "reel/autograd/region.h"
 #include "reel/tensor/raw.h"
 
 namespace reel {
@@ -45,6 +46,7 @@ bool needs_entry(const autograd::Op& op) {
 }
 
 void record_results(const autograd::Op& op, std::span<Tensor> results, autograd::BackwardFunction&& backward) {
+  check_for_anomaly(op, results);
   if (!needs_entry(op)) return;
   bool are_views = true;
   for (Tensor& result : results) are_views = result.defined() && adopt(result, op.inputs) && are_views;
@@ -60,6 +62,26 @@ void record_results(const autograd::Op& op, std::span<Tensor> results, autograd:
 Node::Node(bool leaf) : sequence(next_sequence.fetch_add(1, std::memory_order_relaxed)), is_leaf(leaf) {}
 Node::~Node() = default;
 
+Entry::Entry(std::string_view op) : Node(false), name(op) {}
+Entry::~Entry() { free(); }
+
+Tensor Entry::saved_data(size_t index) {
+  if (is_dropped) region->recompute();
+  const Saved& value = saved[index];
+  if (value.data.defined() && value.data.impl().storage->version != value.version) {
+    fail(name,
+         "a tensor {} that it saved for the backward pass has been overwritten in place; "
+         "write to a clone() of that tensor, or use the op without the underscore",
+         value.data.shape());
+  }
+  return value.data;
+}
+
+void Entry::drop_saved() {
+  for (Saved& value : saved) value.data = Tensor();
+  is_dropped = true;
+}
+
 void Entry::free() {
   using Dying = SmallVector<Ref<RefCounted>, 16>;
   thread_local Dying* outermost = nullptr;
@@ -70,6 +92,12 @@ void Entry::free() {
   }
   for (Saved& value : saved) {
     if (value.edge.node) dying.push_back(std::move(value.edge.node));
+  }
+  if (region) {
+    region->members[member] = nullptr;
+    dying.push_back(region.get());
+    region = {};
+    is_dropped = false;
   }
   inputs.clear();
   saved.clear();
@@ -116,6 +144,7 @@ Ref<Entry> make_entry(const autograd::Op& op, std::span<const Tensor> results, a
   for (const Tensor& tensor : op.saved) entry->saved.push_back(save(tensor, results));
   entry->backward = std::move(backward);
   entry->once_differentiable = op.once_differentiable;
+  if (!op.saved.empty()) note_saving(*entry);
   return entry;
 }
 
@@ -169,16 +198,10 @@ bool Backward::needs_grad(size_t input) const {
 
 Tensor Backward::saved(size_t index) const {
   check_position(entry_, "saved tensor", index, entry_.saved.size());
+  Tensor data = entry_.saved_data(index);
+  if (!data.defined() || !is_grad_enabled()) return data;
   const detail::Entry::Saved& saved = entry_.saved[index];
-  if (!saved.data.defined()) return {};
-  if (saved.data.impl().storage->version != saved.version) {
-    detail::fail(entry_.name,
-                 "a tensor {} that it saved for the backward pass has been overwritten in place; "
-                 "write to a clone() of that tensor, or use the op without the underscore",
-                 saved.data.shape());
-  }
-  if (!is_grad_enabled()) return saved.data;
-  Tensor tensor = detail::alias(saved.data, detail::layout_of(saved.data));
+  Tensor tensor = data.detach();
   tensor.impl().edge = saved.output < 0 ? saved.edge : detail::Edge{&entry_, static_cast<uint32_t>(saved.output)};
   return tensor;
 }

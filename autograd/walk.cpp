@@ -3,9 +3,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "reel/autograd/anomaly_check.h"
 #include "reel/autograd/apply.h"
 #include "reel/autograd/backward.h"
-#include "reel/autograd/node.h"
+#include "reel/autograd/region.h"
 #include "reel/tensor/checks.h"
 #include "reel/tensor/raw.h"
 
@@ -214,6 +215,8 @@ class Walk {
     SmallVector<bool, 8> needed;
     for (const Entry::Input& input : entry.inputs) needed.push_back(is_wanted(input.edge));
 
+    AnomalyCheck anomalies(entry.name);
+    anomalies.note_given(grads);
     Grads results;
     if (!grads.empty()) {
       grads.resize(entry.outputs.size());
@@ -228,9 +231,13 @@ class Walk {
     }
     results.resize(needed.size());
     for (size_t i = 0; i < needed.size(); ++i) {
-      if (needed[i]) send(entry.inputs[i].edge, results[i].defined() ? fit(std::move(results[i]), entry, i) : Tensor());
+      if (!needed[i]) continue;
+      Tensor gradient = results[i].defined() ? fit(std::move(results[i]), entry, i) : Tensor();
+      anomalies.check_gradient(i, gradient);
+      send(entry.inputs[i].edge, std::move(gradient));
     }
     if (!retains_ && !entry.is_reusable) entry.free();
+    if (entry.region) entry.drop_saved();
   }
 
   std::string_view op_;

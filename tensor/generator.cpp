@@ -1,5 +1,6 @@
 #include "reel/tensor/generator.h"
 
+#include "reel/tensor/draw_filter.h"
 #include "reel/tensor/observer.h"
 
 namespace reel {
@@ -21,7 +22,22 @@ struct GeneratorState {
   Ref<Counter> offset = make_ref<Counter>(4U);
 };
 
+namespace {
+thread_local DrawFilter* innermost_filter = nullptr;
+}
+
+DrawFilter::DrawFilter() : outer_(std::exchange(innermost_filter, this)) {}
+DrawFilter::~DrawFilter() { innermost_filter = outer_; }
+
 RandomDraw draw(const std::optional<Generator>& generator) {
+  if (DrawFilter* const filter = innermost_filter) {
+    struct Reinstate {
+      DrawFilter* filter;
+      ~Reinstate() { innermost_filter = filter; }
+    };
+    const Reinstate afterwards{std::exchange(innermost_filter, filter->outer_)};
+    return filter->on_draw(generator);
+  }
   const GeneratorState& state = GeneratorState::of(generator ? *generator : default_generator());
   return {HostValue::from(*state.seed), HostValue::from(*state.offset)};
 }

@@ -2,10 +2,13 @@
 
 // The whole public interface. What this header reaches is installed; all other headers are private.
 
+#include "reel/autograd/anomaly.h"
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/backward.h"
+#include "reel/autograd/checkpoint.h"
 #include "reel/autograd/grad_mode.h"
 #include "reel/autograd/gradcheck.h"
+#include "reel/autograd/inspect.h"
 #include "reel/autograd/record.h"
 #include "reel/data/collate.h"
 #include "reel/data/image_folder.h"
