@@ -14,10 +14,17 @@ struct SummaryOptions {
 /// A table of the modules with their settings and numbers of parameters, and the totals.
 [[nodiscard]] std::string summary(const Module& model, const SummaryOptions& options = {});
 
+/// A tensor that requires a gradient and has no name. The tape knows only its form, and an op that took it.
+struct UnregisteredLeaf {
+  Shape shape{};
+  DType dtype = float32;
+  std::string used_by{};
+};
+
 /// What check_parameters found. It prints as a report.
 struct ParameterCheck {
   /// Leaves that the loss sends gradients to, but that the model never registered: they are neither trained nor saved.
-  std::vector<Tensor> unregistered;
+  std::vector<UnregisteredLeaf> unregistered;
   /// The names of trainable parameters that the loss does not reach.
   std::vector<std::string> unreached;
 

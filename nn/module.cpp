@@ -95,7 +95,7 @@ Tensor& Module::parameter(std::string_view name, const Tensor& value, const Para
     }
     // A plain leaf keeps its identity, so that passing another module's parameter ties the two.
     const detail::TensorImpl& impl = tensor.impl();
-    if (!tensor.is_leaf() || impl.base || impl.untracked != detail::TensorImpl::Untracked::no) tensor = tensor.detach();
+    if (!tensor.is_leaf() || impl.base || impl.untracked) tensor = tensor.detach();
     tensor.requires_grad_(options.requires_grad);
   }
   return add_slot({std::string(name), std::move(tensor), true});
