@@ -43,11 +43,13 @@ Formula forward_formula(const char* name, Statistics statistics) {
           }};
 }
 
-/// The gradient of x, given that of (x - mean) * scale.
-Value input_gradient(Statistics statistics, Value centred, Value grad, Value scale, Value count) {
-  if (statistics == Statistics::running) return grad * scale;
-  const Value projected = grad - centred * (square(scale) * sum_of(grad * centred) / count);
-  return (statistics == Statistics::mean_square ? projected : projected - sum_of(grad) / count) * scale;
+/// The gradient of x, given that of (x - mean) * scale * factor, where `factor` is the same along a row. All that is
+/// per row is multiplied out first, which leaves each element few values to load.
+Value input_gradient(Statistics statistics, Value centred, Value grad, Value scale, Value count, Value factor = 1) {
+  const Value slope = scale * factor;
+  if (statistics == Statistics::running) return grad * slope;
+  const Value projected = grad * slope - centred * (slope * scale * (scale * sum_of(grad * centred) / count));
+  return statistics == Statistics::mean_square ? projected : projected - slope * sum_of(grad) / count;
 }
 
 Values parameter_gradients(Value x, Value grad, Value mean, Value scale) {
@@ -59,7 +61,7 @@ Formula backward_formula(const char* name, Statistics statistics, bool parameter
             const Value centred = x - mean;
             if (!parameters_per_row) return {input_gradient(statistics, centred, grad * weight, scale, count)};
             // The weight comes out of the sums, which are then the parameters' gradients too.
-            return {input_gradient(statistics, centred, grad, scale, count) * weight, sum_of(grad * centred) * scale,
+            return {input_gradient(statistics, centred, grad, scale, count, weight), sum_of(grad * centred) * scale,
                     sum_of(grad)};
           }};
 }
