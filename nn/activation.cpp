@@ -52,3 +52,7 @@ std::string PReLU::extra_repr() const { return fmt::format("num_parameters={}", 
 
 }  // namespace nn
 }  // namespace reel
+
+reel::Tensor reel::detail::relu_with(const Tensor& input, const InplaceOptions& options) {
+  return options.inplace ? input.relu_() : input.relu();
+}

@@ -20,9 +20,7 @@ std::string settings_text(const LeakyReluOptions& options);
 std::string settings_text(const ShrinkOptions& options);
 std::string settings_text(const SoftplusOptions& options);
 
-inline Tensor relu_with(const Tensor& input, const InplaceOptions& options) {
-  return options.inplace ? input.relu_() : input.relu();
-}
+Tensor relu_with(const Tensor& input, const InplaceOptions& options);
 
 template <Tensor (*Function)(const Tensor&)>
 class PlainActivation : public nn::Callable<PlainActivation<Function>> {
