@@ -123,10 +123,10 @@ void Kernel::launch_packed(const Grid& grid, cudaStream_t stream, void** paramet
                                                 static_cast<int>(grid.shared_bytes), current_device().index()),
                 "raising a kernel's shared memory");
   }
-  cuda::check(
-      cudaLaunchKernel(static_cast<const void*>(handle_), dim3(static_cast<unsigned>(grid.blocks), grid.blocks_y),
+  const Launcher launcher = grid.cooperative ? Launcher(cudaLaunchCooperativeKernel) : Launcher(cudaLaunchKernel);
+  cuda::check(launcher(static_cast<const void*>(handle_), dim3(static_cast<unsigned>(grid.blocks), grid.blocks_y),
                        dim3(grid.threads, grid.threads_y), parameters, grid.shared_bytes, stream),
-      "launching a kernel");
+              "launching a kernel");
 }
 
 const char* type_name(DType dtype) {
