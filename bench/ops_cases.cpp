@@ -61,6 +61,12 @@ TensorList with_row_numbers(const Tensor& x) {
   return {rows, randint(rows.size(0), {rows.size(0)})};
 }
 
+/// A table of that many rows of H · W, and N · C ids.
+template <int64_t vocabulary>
+TensorList with_vocabulary(const Tensor& x) {
+  return {noise(x, {vocabulary, x.size(2) * x.size(3)}), randint(vocabulary, {x.size(0), x.size(1)})};
+}
+
 TensorList with_matrix(const Tensor& x) {
   const TensorList operands = per_column(x);
   return {operands[0], noise(x, {operands[1].numel(), operands[1].numel()}), operands[1]};
@@ -157,6 +163,9 @@ void add_tensor_ops(CaseList& list) {
   list.add("sort_all", one, [](In t) { return t[0].flatten().sort().values; });
   list.add("sort_rows", matrix, [](In t) { return t[0].sort().values; });
   list.add("sort_3", one, [](In t) { return t[0].sort().values; });
+  list.add("sort_samples", one, [](In t) { return t[0].flatten(1).sort().values; });
+  list.add("sort_columns", matrix, [](In t) { return t[0].sort({.dim = 0}).values; });
+  list.add("topk", one, [](In t) { return t[0].flatten(1).topk(std::min<int64_t>(50, t[0][0].numel())).values; });
 
   list.start("random");
   list.add("rand", [](const Tensor& x) { return one(empty_like(x)); }, [](In t) { return t[0].uniform_(); });
@@ -190,6 +199,8 @@ void add_layer_ops(CaseList& list) {
   list.add("interpolate", one, [](In t) { return interpolate(t[0], {.scale_factor = 2, .mode = "bilinear"}); });
   list.add("pad", one, [](In t) { return pad(t[0], {1, 1, 1, 1}, {.mode = "reflect"}); });
   list.add("embedding", with_row_numbers, [](In t) { return embedding(t[1], t[0]); });
+  list.add("embedding_65", with_vocabulary<65>, [](In t) { return embedding(t[1], t[0]); });
+  list.add("embedding_50304", with_vocabulary<50304>, [](In t) { return embedding(t[1], t[0]); });
   list.add("linear", with_matrix, [](In t) { return linear(t[0], t[1], t[2]); });
   list.add("conv2d", filters, [](In t) { return conv2d(t[0], t[1], {}, {.padding = 1}); });
   list.add("conv_transpose2d", filters, [](In t) { return conv_transpose2d(t[0], t[1], {}, {.padding = 1}); });

@@ -69,6 +69,10 @@ def with_index_per_row(dim: int, x: Tensor) -> list[Tensor]:
     return [rows, torch.randint(rows.size(dim), rows.shape[:1], device=x.device)]
 
 
+def with_vocabulary(vocabulary: int, x: Tensor) -> list[Tensor]:
+    return [noise(x, vocabulary, x.size(2) * x.size(3)), torch.randint(vocabulary, x.shape[:2], device=x.device)]
+
+
 def with_matrix(x: Tensor) -> list[Tensor]:
     rows, bias, _ = per_column(x)
     return [rows, noise(x, len(bias), len(bias)), bias]
@@ -138,6 +142,9 @@ def tensor_cases() -> Iterator[Case]:
     yield case("sort_all", one, lambda x: x.flatten().sort().values)
     yield case("sort_rows", matrix, lambda x: x.sort().values)
     yield case("sort_3", one, lambda x: x.sort().values)
+    yield case("sort_samples", one, lambda x: x.flatten(1).sort().values)
+    yield case("sort_columns", matrix, lambda x: x.sort(0).values)
+    yield case("topk", one, lambda x: x.flatten(1).topk(min(50, x[0].numel())).values)
 
     case = partial(Case, "random")
     yield case("rand", lambda x: [torch.empty_like(x)], Tensor.uniform_)
@@ -165,6 +172,8 @@ def layer_cases() -> Iterator[Case]:
     yield case("interpolate", one, lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"))
     yield case("pad", one, lambda x: F.pad(x, (1, 1, 1, 1), mode="reflect"))
     yield case("embedding", partial(with_index_per_row, 0), lambda table, index: F.embedding(index, table))
+    for rows in (65, 50304):
+        yield case(f"embedding_{rows}", partial(with_vocabulary, rows), lambda table, ids: F.embedding(ids, table))
     yield case("linear", with_matrix, F.linear)
     yield case("conv2d", filters, partial(F.conv2d, padding=1))
     yield case("conv_transpose2d", filters, partial(F.conv_transpose2d, padding=1))

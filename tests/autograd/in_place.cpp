@@ -92,8 +92,12 @@ DEVICE_TEST("a write that the tape could not follow is refused") {
     return base[0];
   };
   CHECK_REFUSES(view_under_no_grad(x * 2).mul_(2), "NoGrad");
-  CHECK_REFUSES(view_under_no_grad(zeros({3})).copy_(x[0]), "NoGrad");
   CHECK_REFUSES((x * 2).expand({2, 3}).mul_(2), "mul");
+
+  // A constant has no history to lose, so its view is followed.
+  const Tensor buffer = zeros({3});
+  view_under_no_grad(buffer).copy_(x[1]);
+  CHECK_VALUES(autograd::grad({buffer.sum()}, {x})[0], {0, 1, 0});
 }
 
 DEVICE_TEST("each piece of a split may be written to") {
