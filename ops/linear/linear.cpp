@@ -248,6 +248,12 @@ Tensor mv(const Tensor& input, const Tensor& vec) {
 }
 
 Tensor dot(const Tensor& input, const Tensor& other) {
+  if (const std::optional<DType> lower = reel::autocast_dtype(); lower && input.defined() && other.defined()) {
+    // Unlike the matrix products, it runs in the wider of its inputs' dtypes.
+    const Autocast off(*lower, {.enabled = false});
+    const DType dtype = promote_types(input.dtype(), other.dtype());
+    return dot(input.to(dtype), other.to(dtype));
+  }
   return multiply("dot", checked_product("dot", {"input", input}, 1, {"other", other}, 1), other);
 }
 
