@@ -23,9 +23,13 @@ void split(std::string_view text, std::string_view separators, const Visit& visi
   }
 }
 
-bool is_phoneme(std::string_view text) {
-  return std::ranges::all_of(text, [](char c) { return c != ',' && c != ';' && c != '"'; }) &&
-         text.find("\xC2\xA0") == std::string_view::npos;
+bool is_phoneme(std::string_view text) { return text.find_first_of(",;\"") == std::string_view::npos; }
+
+/// Text that was copied from a web page has no-break spaces.
+std::string with_plain_spaces(const std::string& text) {
+  std::u32string characters = example::from_utf8(text);
+  std::ranges::replace(characters, U'\u00A0', U' ');
+  return example::to_utf8(characters);
 }
 
 }  // namespace
@@ -36,7 +40,7 @@ std::string as_spelling(std::string text) {
 }
 
 Dictionary::Dictionary(const std::string& path) {
-  const std::string text = example::read_utf8(path, how_to_get_it);
+  const std::string text = with_plain_spaces(example::read_utf8(path, how_to_get_it));
   std::vector<std::vector<std::string_view>> entries;
   std::set<std::string_view> symbols{""};
   int64_t line_number = 0;
