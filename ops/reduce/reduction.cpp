@@ -39,10 +39,13 @@ Tensor Reduction::finish(Tensor reduced) const {
   layout.shape = result;
   Tensor squeezed = alias(reduced, std::move(layout));
   if (!reduced.requires_grad()) return squeezed;
-  return autograd::record({.name = "squeeze", .inputs = {reduced}}, std::move(squeezed),
-                          [](const autograd::Backward& backward) {
-                            return autograd::Grads{backward.grad().reshape(backward.input_shape(0))};
-                          });
+  squeezed = autograd::record({.name = "squeeze", .inputs = {reduced}}, std::move(squeezed),
+                              [](const autograd::Backward& backward) {
+                                return autograd::Grads{backward.grad().reshape(backward.input_shape(0))};
+                              });
+  // Nobody else holds `reduced`, so a write need not reach its history.
+  squeezed.impl().untracked = false;
+  return squeezed;
 }
 
 void Reduction::check_not_empty() const {
