@@ -10,44 +10,57 @@ struct Array {
   T at[N];
 };
 
-template <class T, int N>
-struct alignas(16) Pack {
-  T at[N];
-};
-
 /// A thread's elements of every stream: 16 bytes of the narrow ones.
 template <class R, class T>
 struct Registers {
   static constexpr int width = 16 / sizeof(T);
   using Real = Math<T>;
+  template <class Stored>
+  using Words = Array<uint4, sizeof(Stored) / sizeof(T)>;
+
   Real x[width][R::streams];
 
-  template <class Stored>
-  void load_stream(int stream, const void* data, int64_t first, int count, bool packed) {
+  template <class Stored, bool Packed>
+  void load(int stream, const void* data, int64_t first, int count) {
     const Stored* source = static_cast<const Stored*>(data) + first;
-    if (data != nullptr && packed) {
-      const Pack<Stored, width> pack = *reinterpret_cast<const Pack<Stored, width>*>(source);
+    if constexpr (Packed) {
+      Words<Stored> words{};
+      if (data != nullptr) words = *reinterpret_cast<const Words<Stored>*>(source);
+      const auto elements = bits_as<Array<Stored, width>>(words);
       REEL_UNROLL
-      for (int i = 0; i < width; ++i) x[i][stream] = pack.at[i];
+      for (int i = 0; i < width; ++i) x[i][stream] = elements.at[i];
     } else {
       REEL_UNROLL
       for (int i = 0; i < width; ++i) x[i][stream] = data != nullptr && i < count ? static_cast<Real>(source[i]) : 0;
     }
   }
 
-  template <class Stored>
-  void store_stream(int stream, void* data, int64_t first, int count, bool packed) const {
-    if (data == nullptr) return;
+  template <class Stored, bool Packed>
+  void store(int stream, void* data, int64_t first, int count) const {
+    if (data == nullptr || ((R::written >> stream) & 1U) == 0) return;
     Stored* target = static_cast<Stored*>(data) + first;
-    Pack<Stored, width> pack;
+    Array<Stored, width> elements;
     REEL_UNROLL
-    for (int i = 0; i < width; ++i) pack.at[i] = convert<Stored>(x[i][stream]);
-    if (packed) {
-      *reinterpret_cast<Pack<Stored, width>*>(target) = pack;
-    } else {
+    for (int i = 0; i < width; ++i) {
+      elements.at[i] = convert<Stored>(x[i][stream]);
+      if (!Packed && i < count) target[i] = elements.at[i];
+    }
+    if constexpr (Packed) {
+      const auto words = bits_as<Words<Stored>>(elements);
+      // The intrinsic keeps the compiler from splitting this store to share code with the other branch.
       REEL_UNROLL
-      for (int i = 0; i < width; ++i) {
-        if (i < count) target[i] = pack.at[i];
+      for (int i = 0; i < sizeof(words) / sizeof(uint4); ++i) __stwb(reinterpret_cast<uint4*>(target) + i, words.at[i]);
+    }
+  }
+
+  template <bool Store, bool Packed>
+  void transfer_all(const TableItem& item, int64_t first, int count) {
+    REEL_UNROLL
+    for (int s = 0; s < R::streams; ++s) {
+      if (s < R::narrow_streams) {
+        Store ? store<T, Packed>(s, item.data[s], first, count) : load<T, Packed>(s, item.data[s], first, count);
+      } else {
+        Store ? store<Real, Packed>(s, item.data[s], first, count) : load<Real, Packed>(s, item.data[s], first, count);
       }
     }
   }
@@ -55,22 +68,10 @@ struct Registers {
   template <bool Store>
   void transfer(const TableItem& item, int64_t first, bool aligned) {
     const int64_t left = item.count - first;
-    const int count = left >= width ? width : (left > 0 ? static_cast<int>(left) : 0);
-    const bool packed = aligned && count == width;
-    REEL_UNROLL
-    for (int s = 0; s < R::streams; ++s) {
-      if constexpr (Store) {
-        if (((R::written >> s) & 1U) == 0) continue;
-        if (s < R::narrow_streams) {
-          store_stream<T>(s, item.data[s], first, count, packed);
-        } else {
-          store_stream<Real>(s, item.data[s], first, count, packed);
-        }
-      } else if (s < R::narrow_streams) {
-        load_stream<T>(s, item.data[s], first, count, packed);
-      } else {
-        load_stream<Real>(s, item.data[s], first, count, packed);
-      }
+    if (aligned && left >= width) {
+      transfer_all<Store, true>(item, first, width);
+    } else {
+      transfer_all<Store, false>(item, first, left >= width ? width : (left > 0 ? static_cast<int>(left) : 0));
     }
   }
 };
