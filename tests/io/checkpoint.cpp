@@ -149,10 +149,10 @@ DEVICE_TEST("a checkpoint of format version 1 opens, and its run goes on as it d
   manual_seed(99);
   Run run(scratch.write("x", bytes));
   CHECK_EQ(run.checkpoint.restore().value_or(-1), 4);
-  run.train(4);
-  CHECK_VALUES(run.model.weight, {-0.5527220, 0.1213437});
-  CHECK_VALUES(run.tally.total, {1.8366182});
-  CHECK_VALUES(run.average.averaged_state_dict().at("weight"), {-0.2443156, 0.4358924});
+  run.train(4);  // the values are those of eight steps without a stop
+  CHECK_VALUES(run.model.weight, {-0.5505590, 0.1231898});
+  CHECK_VALUES(run.tally.total, {1.8629414});
+  CHECK_VALUES(run.average.averaged_state_dict().at("weight"), {-0.2443097, 0.4358972});
 }
 
 DEVICE_TEST("load_into streams a file into a model of another dtype") {
