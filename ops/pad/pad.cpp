@@ -54,6 +54,9 @@ Tensor pad_from_edges(Tensor input, const Shape& amounts, AxisMap::Kind kind, st
          "do not",
          mode, amounts, shape);
   }
+  const auto refuse_as_empty = [&] {
+    fail("pad", "amounts {} leave nothing of input {} for mode \"{}\"", amounts, shape, mode);
+  };
   std::array<AxisMap, 3> axes{};
   for (size_t pair = 0; pair < amounts.size() / 2; ++pair) {
     const size_t d = dimension_of(input, pair);
@@ -67,8 +70,8 @@ Tensor pad_from_edges(Tensor input, const Shape& amounts, AxisMap::Kind kind, st
         input = input.narrow(static_cast<int64_t>(d), -std::min<int64_t>(before, 0), size);
       before = std::max<int64_t>(before, 0);
     }
-    if (shape[d] < 1 || size < 0 || padded < (kind == AxisMap::Kind::circular ? 0 : 1)) {
-      fail("pad", "amounts {} leave nothing of input {} for mode \"{}\"", amounts, shape, mode);
+    if (shape[d] < 1 || size < 0 || padded < 0) {
+      refuse_as_empty();
     }
     const int64_t most = kind == AxisMap::Kind::reflect ? size - 1 : size;
     if (kind != AxisMap::Kind::replicate && std::max(before, after) > most) {
@@ -77,6 +80,8 @@ Tensor pad_from_edges(Tensor input, const Shape& amounts, AxisMap::Kind kind, st
     }
     axes[2 - pair] = {kind, input.shape()[d], padded, before};
   }
+  const auto is_empty = [](const AxisMap& axis) { return axis.outputs == 0; };
+  if (kind != AxisMap::Kind::circular && std::all_of(axes.end() - rank, axes.end(), is_empty)) refuse_as_empty();
   return remap("pad", input, rank, axes);
 }
 

@@ -7,7 +7,8 @@ namespace {
 
 /// Rows run along the width and `inner`, so that coordinates cost a division per row rather than per element.
 template <PoolPass pass, class T, int N, class Code>
-void pool_rows(const PoolWindow window, const PoolShape shape, const Run& run, int64_t begin, int64_t end) {
+[[gnu::flatten]] void pool_rows(const PoolWindow window, const PoolShape shape, const Run& run, int64_t begin,
+                                int64_t end) {
   const Pooling<T, N, int64_t, Code> pooling(window, shape);
   const int64_t width = (is_backward(pass) ? shape.input : shape.output)[2].size;
   const T* source = run.at<const T>(0);
@@ -65,6 +66,7 @@ PoolShape Pool::shape(Operands operands, int64_t lanes) const {
 
 PlanPtr Pool::prepare_cpu(Operands operands) const {
   if (PlanPtr plan = prepare_halving_max_pool(*this, operands)) return plan;
+  if (PlanPtr plan = prepare_pool_by_rows(*this, operands)) return plan;
   const Volumes target(operands[1].shape(), window.rank, format);
   const bool wide_codes = operands[2].defined() && operands[2].dtype() == int64;
   const int64_t lanes = operands[0].dtype() == float32 && target.inner % 8 == 0 ? 8 : 1;

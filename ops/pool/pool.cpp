@@ -25,11 +25,7 @@ struct Setup {
     return false;
   }
 
-  /// The narrowest codes that can name each element of a window, and have one value to spare.
-  [[nodiscard]] DType code_dtype() const {
-    const auto capped = [&](int d) { return std::min<int64_t>(window.size[d], 256); };
-    return !window.adaptive && capped(0) * capped(1) * capped(2) < 256 ? uint8 : int64;
-  }
+  [[nodiscard]] DType code_dtype() const { return window.has_few_taps() ? uint8 : int64; }
 };
 
 Tensor compute(const Setup& setup, PoolPass pass, const Tensor& given, const Tensor& codes) {

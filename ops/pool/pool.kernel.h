@@ -24,6 +24,11 @@ struct PoolWindow {
   int64_t divisor;  ///< 0 for the number of elements
   bool counts_padding;
   bool adaptive;  ///< the windows follow from the two sizes instead
+
+  /// Whether a byte can number the taps, with one value to spare.
+  [[nodiscard]] bool has_few_taps() const {
+    return !adaptive && size[0] < 256 && size[1] < 256 && size[2] < 256 && size[0] * size[1] * size[2] < 256;
+  }
 };
 
 struct PoolShape {

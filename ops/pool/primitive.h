@@ -32,8 +32,11 @@ class Pool final : public PrimitiveOf<Pool> {
   MemoryFormat format;
 };
 
-/// The passes of the commonest pool, the maximum of 2 × 2 in float32, in vector registers. Null for any other.
+// The CPU's fast routes, for float32. Each returns null for a pool that it does not take.
+
+/// The commonest pool, the maximum of 2 × 2, whose rows are often too short for the compiler's vector loops.
 PlanPtr prepare_halving_max_pool(const Pool& pool, Operands operands);
+PlanPtr prepare_pool_by_rows(const Pool& pool, Operands operands);
 
 // The rest exists only in a build with CUDA.
 
