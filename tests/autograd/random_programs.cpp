@@ -1,5 +1,6 @@
 // Random programs of views, writes in place, broadcasts and shared subexpressions, against finite differences.
 // REEL_PROGRAMS sets how many are tried.
+#include <array>
 #include <cstdlib>
 #include <random>
 
@@ -26,13 +27,14 @@ class Program {
       add(input * 1, true, "input * 1");
     }
     add(full({3, 3}, 0.5, {.dtype = float64}), true, "constant");
+    add(full({4, 5}, -0.5, {.dtype = float64})[{Slice{1}, Slice{.step = 2}}].t().detach(), true, "constant with gaps");
     for (int step = 0; step < 14; ++step) {
-      const int64_t kind = below(5);
-      kind < 2 ? view() : kind < 4 ? write() : compute();
+      constexpr std::array actions{&Program::view, &Program::view, &Program::write, &Program::write, &Program::compute};
+      (this->*actions[below(actions.size())])();
     }
   }
 
-  /// A few numbers that depend on every value, weighted so that no two elements can be mistaken for each other.
+  /// A number that depends on every value, weighted so that no two elements can be mistaken for each other.
   [[nodiscard]] Tensor result() const {
     Tensor total = zeros({}, {.dtype = float64});
     double phase = 0;
@@ -115,17 +117,29 @@ class Program {
     const Tensor& x = target.tensor;
     const Value source = pick_within(x.shape());
     const Tensor& y = source.tensor;
-    const auto note = [&](const char* op) { listing += fmt::format("{}.{}({})\n", target.name, op, source.name); };
-    const int64_t kind = below(x.dim() > 0 ? 9 : 7);
-    if (kind == 0) note("add_"), x.add_(y, {.alpha = -0.5});
-    if (kind == 1) note("mul_"), x.mul_(safe(y));
-    if (kind == 2) note("copy_"), x.copy_(y);
-    if (kind == 3) note("fill_"), x.fill_(0.25);
-    if (kind == 4) note("sin_"), x.sin_();
-    if (kind == 5) note("tanh_"), guarded_ ? x.copy_(x.tanh()) : x.tanh_();
-    if (kind == 6) note("lerp_"), x.lerp_(y, 0.25);
-    if (kind == 7) note("index_put_"), x.index_put_({tensor({-1})}, y.expand(x.shape())[0]);
-    if (kind == 8) note("index_add_"), x.index_add_(0, zeros({x.size(0)}, {.dtype = int64}), y.expand(x.shape()));
+    const auto wrote = [&](const char* op, const Tensor& /*result*/) {
+      listing += fmt::format("{}.{}({})\n", target.name, op, source.name);
+    };
+    switch (below(x.dim() > 0 ? 9 : 7)) {
+      case 0:
+        return wrote("add_", x.add_(y, {.alpha = -0.5}));
+      case 1:
+        return wrote("mul_", x.mul_(safe(y)));
+      case 2:
+        return wrote("copy_", x.copy_(y));
+      case 3:
+        return wrote("fill_", x.fill_(0.25));
+      case 4:
+        return wrote("sin_", x.sin_());
+      case 5:
+        return wrote("tanh_", guarded_ ? x.copy_(x.tanh()) : x.tanh_());
+      case 6:
+        return wrote("lerp_", x.lerp_(y, 0.25));
+      case 7:
+        return wrote("index_put_", x.index_put_({tensor({-1})}, y.expand(x.shape())[0]));
+      default:
+        return wrote("index_add_", x.index_add_(0, zeros({x.size(0)}, {.dtype = int64}), y.expand(x.shape())));
+    }
   }
 
   void compute() {
