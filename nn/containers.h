@@ -34,6 +34,9 @@ concept TensorMap =
 template <class T>
 concept SequentialStage = (OwnedModule<T> && MapsTensor<T>) || TensorMap<T>;
 
+template <class Stage>
+using ModuleOf = std::conditional_t<TensorMap<Stage>, nn::Lambda, Stage>;
+
 /// Steps through a container's children as references to T.
 template <class T, class Slot>
 class ChildIterator {
@@ -99,17 +102,14 @@ class Sequential : public detail::ModuleRow<Module> {
 
   /// Adds a stage, named by its position, and returns the module that it has become.
   template <detail::SequentialStage Stage>
-  auto& append(Stage&& stage) {
+  detail::ModuleOf<Stage>& append(Stage&& stage) {
     return append(std::to_string(size()), std::forward<Stage>(stage));
   }
   template <detail::SequentialStage Stage>
-  auto& append(std::string_view name, Stage&& stage) {
-    if constexpr (detail::TensorMap<Stage>) {
-      return append(name, Lambda(std::forward<Stage>(stage)));
-    } else {
-      return static_cast<Stage&>(
-          adopt(name, std::unique_ptr<Module>(new Stage(std::forward<Stage>(stage))), detail::forward_of<Stage>()));
-    }
+  detail::ModuleOf<Stage>& append(std::string_view name, Stage&& stage) {
+    using M = detail::ModuleOf<Stage>;
+    return static_cast<M&>(
+        adopt(name, std::unique_ptr<Module>(new M(std::forward<Stage>(stage))), detail::forward_of<M>()));
   }
 
   using Module::replace;
