@@ -21,7 +21,7 @@ struct Sample {
 };
 
 /// The dimensions lie in memory in `order`, outermost first.
-Sample sample(const Shape& shape, const Dims& order, DType dtype, int64_t offset, std::mt19937& random) {
+Sample draw_sample(const Shape& shape, const Dims& order, DType dtype, int64_t offset, std::mt19937& random) {
   std::vector<double> values(shape.numel());
   for (double& value : values) value = static_cast<double>(random() % 257) / 64 - 2;
   Layout layout{shape, Strides(shape.size(), 0), offset, dtype};
@@ -57,7 +57,7 @@ void check_rows(const Shape& shape, const Dims& order, const Dims& over, DType d
     return Values{scale * e / sum_of(e), sum_of(e)};
   });
   std::mt19937 random(shape.numel());
-  const auto [x, values] = sample(shape, order, dtype, offset, random);
+  const auto [x, values] = draw_sample(shape, order, dtype, offset, random);
   const std::vector<int64_t> row = rows_of(shape, over);
   const auto rows = static_cast<size_t>(*std::max_element(row.begin(), row.end()) + 1);
   std::vector<double> sums(rows), least(rows, INFINITY), most(rows, -INFINITY), where(rows), totals(rows), shares;
@@ -123,7 +123,7 @@ DEVICE_TEST("reductions agree with plain loops for random layouts") {
 DEVICE_TEST("copies keep their values across layouts and dtypes") {
   std::mt19937 random(3);
   for (const Shape& shape : {Shape{2, 96, 64}, Shape{3, 65, 129}, Shape{64, 3, 200}}) {
-    const auto [x, values] = sample(shape, {0, 2, 1}, bfloat16, 0, random);
+    const auto [x, values] = draw_sample(shape, {0, 2, 1}, bfloat16, 0, random);
     const Tensor copy = allocate(shape, float64, default_device());
     copy_into(copy, x);
     CHECK_VALUES(copy, values, 0);
