@@ -164,11 +164,14 @@ Tensor flip(const Tensor& input, const Dims& dims) {
   check_rank("flip", "input", input, 0, max_view_rank);
   int64_t reversed = 0;
   for (const int64_t d : wrap_dims("flip", dims, input.dim())) reversed |= int64_t{1} << d;
-  if (input.dim() == 0 || reversed == 0) return input.clone();
+  if (input.numel() <= 1 || reversed == 0) return input.clone();
 
   Tensor result = allocate(input.shape(), input.dtype(), input.device());
+  const int64_t length = input.size(-1);
+  const int64_t lanes = input.is_cuda() ? ceil_div(length, 4) : 1;
   dispatch_by_size(input.dtype(), [&]<class T>() {
-    launch_kernel({"flip", input.numel(), 4 * input.dim()}, Flip<T>{reversed}, input, result);
+    launch_kernel({"flip", input.numel() / length * lanes, length + 4 * input.dim()}, Flip<T>{reversed, lanes}, input,
+                  result);
   });
   if (!is_recorded({input})) return result;
   return autograd::record({.name = "flip", .inputs = {input}}, std::move(result),

@@ -4,22 +4,36 @@
 
 namespace reel::detail {
 
-/// The output is contiguous.
+/// The output is contiguous. An item is a share of one row of the last dimension, so that several elements pay for
+/// finding the row.
 template <class T>
 struct Flip {
   static constexpr const char* header = "reel/ops/arrange/flip.kernel.h";
   int64_t reversed;  ///< one bit for each dimension
+  int64_t lanes;     ///< items for each row; they take its elements in turn
 
   void operator()(int64_t item, const View<const T>& input, const View<T>& output) const {
+    const int64_t lane = peel(item, lanes);
     int64_t rest = item;
     int64_t offset = 0;
+    int64_t length = 0;
+    int64_t step = 0;
     REEL_UNROLL
     for (int d = max_view_rank - 1; d >= 0; --d) {
       if (d >= input.rank) continue;
-      const int64_t i = d == 0 ? rest : peel(rest, input.size[d]);
-      offset += ((reversed >> d & 1) != 0 ? input.size[d] - 1 - i : i) * input.stride[d];
+      const bool backwards = (reversed >> d & 1) != 0;
+      const int64_t stride = backwards ? -input.stride[d] : input.stride[d];
+      if (backwards) offset -= (input.size[d] - 1) * stride;
+      if (d == input.rank - 1) {
+        length = input.size[d];
+        step = stride;
+      } else {
+        offset += (d == 0 ? rest : peel(rest, input.size[d])) * stride;
+      }
     }
-    output.data[item] = input.data[offset];
+    const T* __restrict from = input.data + offset;
+    T* __restrict to = output.data + item * length;
+    for (int64_t i = lane; i < length; i += lanes) to[i] = from[i * step];
   }
 };
 

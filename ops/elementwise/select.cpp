@@ -17,7 +17,7 @@ Tensor clamp_min_into(Target target, const Tensor& input, const TensorOrScalar& 
       [](Value x, Value low, Value /*y*/, Value grad) {
         return Values{where(x >= low, grad, 0), where(x < low, grad, 0)};
       });
-  return compute(target, formula, {input, min}, Takes::numbers);
+  return compute(target, formula, {input, min}, Takes::anything);
 }
 
 Tensor clamp_max_into(Target target, const Tensor& input, const TensorOrScalar& max) {
@@ -26,7 +26,7 @@ Tensor clamp_max_into(Target target, const Tensor& input, const TensorOrScalar& 
       [](Value x, Value high, Value /*y*/, Value grad) {
         return Values{where(x <= high, grad, 0), where(x > high, grad, 0)};
       });
-  return compute(target, formula, {input, max}, Takes::numbers);
+  return compute(target, formula, {input, max}, Takes::anything);
 }
 
 Tensor clamp_into(Target target, const Tensor& input, const std::optional<TensorOrScalar>& min,

@@ -16,6 +16,7 @@ DType result_dtype(const char* op, Takes takes, const Inputs& operands) {
   if (takes == Takes::numbers && dtype == bool_) fail(op, "is not defined for bool; convert with to(), or use ! & | ^");
   if (takes == Takes::integers && floating) fail(op, "takes integers or bool, not {}", dtype);
   if (takes == Takes::floats && !floating) fail(op, "takes floating-point tensors, not {}; convert with to()", dtype);
+  if (takes == Takes::counts && dtype == bool_) return int64;
   return takes == Takes::reals && !floating ? float32 : dtype;
 }
 

@@ -11,6 +11,7 @@ enum class Takes : uint8_t {
   numbers,   ///< refuses bool_
   integers,  ///< refuses floating-point types
   floats,    ///< refuses integers and bool_
+  counts,    ///< converts bool_ to int64
   reals,     ///< converts integers and bool_ to float32
 };
 

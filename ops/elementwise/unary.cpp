@@ -44,7 +44,7 @@ using namespace detail;
 REEL_METHOD(abs, numbers, keep, abs(x))
 REEL_METHOD(neg, numbers, keep, -x)
 REEL_METHOD(sign, anything, keep, sign(x))
-REEL_METHOD(square, anything, full, square(x))
+REEL_METHOD(square, counts, full, square(x))
 REEL_ACTIVATION(relu, numbers, relu(x))
 REEL_METHOD(floor, numbers, keep, floor(x))
 REEL_METHOD(ceil, numbers, keep, ceil(x))
@@ -71,7 +71,6 @@ REEL_METHOD(atan, reals, keep, atan(x))
 REEL_METHOD(sinh, reals, full, sinh(x))
 REEL_METHOD(cosh, reals, full, cosh(x))
 REEL_ACTIVATION(tanh, reals, tanh(x))
-REEL_FUNCTION(acosh, reals, keep, log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)))
 REEL_FUNCTION(atanh, reals, keep, (log1p(x) - log1p(-x)) / 2)
 REEL_ACTIVATION(sigmoid, reals, sigmoid(x))
 REEL_METHOD(erf, reals, keep, erf(x))
@@ -101,6 +100,13 @@ Tensor asinh(const Tensor& input) {
         return sign(x) * where(size > 1e8, log(size) + std::numbers::ln2, usual);
       },
       [](Value x, Value /*y*/, Value grad) { return grad * rsqrt(square(x) + 1); });
+  return compute(nullptr, formula, {input}, Takes::reals);
+}
+
+Tensor acosh(const Tensor& input) {
+  static const Formula formula(
+      "acosh", [](Value x) { return log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)); },
+      [](Value x, Value /*y*/, Value grad) { return grad * rsqrt(square(x) - 1); });
   return compute(nullptr, formula, {input}, Takes::reals);
 }
 

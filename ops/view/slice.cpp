@@ -89,6 +89,12 @@ Tensor narrow(const Tensor& input, int64_t dim, int64_t start, int64_t length) {
   return taken("narrow", input, [&](const Layout& whole) { return narrowed(whole, d, first, length); });
 }
 
+Tensor narrow(const Tensor& input, int64_t dim, const Tensor& start, int64_t length) {
+  check_rank("narrow", "start", start, 0);
+  if (math_dtype(start.dtype()) != int64) fail("narrow", "start must be an integer, not {}", start.dtype());
+  return narrow(input, dim, start.item<int64_t>(), length);
+}
+
 Tensor select(const Tensor& input, int64_t dim, int64_t index) {
   const int64_t d = existing_dim("select", input, dim);
   const int64_t size = input.shape()[d];

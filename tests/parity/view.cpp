@@ -36,8 +36,8 @@ std::vector<Tensor> run_split(In x, Args& a) {
 }
 
 Tensor run_narrow(In x, Args& a) {
-  const int64_t start = a.is_tensor("start") ? a.tensor("start").item<int64_t>() : a.integer("start");
-  return narrow(x, a.integer("dim"), start, a.integer("length"));
+  if (a.is_tensor("start")) return narrow(x, a.integer("dim"), a.tensor("start"), a.integer("length"));
+  return narrow(x, a.integer("dim"), a.integer("start"), a.integer("length"));
 }
 
 Tensor run_diagonal(In x, Args& a) {

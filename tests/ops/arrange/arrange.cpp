@@ -22,6 +22,7 @@ OP_TABLE("arrange") {
        [](In x) { return x[0].repeat_interleave(tensor({2, 0, 1}), {.dim = 1}); },
        {box}},
       {"flip", [](In x) { return x[0].flip({0, -1}); }, {box}},
+      {"flip of long rows", [](In x) { return x[0].flip({1, 2}); }, {real({3, 5, 1030})}, {.large = true}},
       {"roll", [](In x) { return x[0].roll({1, -5}, {.dims = {1, 2}}); }, {box}},
       {"roll of all", [](In x) { return x[0].roll(5); }, {box}},
       {"tril", [](In x) { return x[0].tril({.diagonal = 1}); }, {box}},

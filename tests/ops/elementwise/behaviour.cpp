@@ -37,6 +37,8 @@ DEVICE_TEST("dtypes promote as in PyTorch") {
   CHECK_EQ(where(of(bool_), 1, 0).dtype(), int64);
   CHECK_EQ(where(of(bool_), of(bfloat16), 0.5).dtype(), bfloat16);
   CHECK_EQ(of(int32).masked_fill(of(bool_), 2.5).dtype(), int32);
+  CHECK_EQ(of(bool_).square().dtype(), int64);
+  CHECK_EQ(of(bool_).clamp_min(of(bool_)).dtype(), bool_);
   CHECK_VALUES(of(bool_) + of(bool_), {1, 1});
 }
 
@@ -116,6 +118,7 @@ DEVICE_TEST("gradients at kinks are PyTorch's") {
   CHECK_VALUES(slope({0.0}, [](const Tensor& x) { return x.sqrt(); }), {INFINITY});
   CHECK_VALUES(slope({NAN, 1.0}, [](const Tensor& x) { return x.nan_to_num(); }), {0, 1});
   CHECK_VALUES(slope({0.0}, [](const Tensor& x) { return asinh(x); }), {1});
+  CHECK_VALUES(slope({1.0}, [](const Tensor& x) { return acosh(x); }), {INFINITY});
 }
 
 DEVICE_TEST("writes in place keep the tensor and its dtype") {

@@ -88,6 +88,7 @@ TEST_CASE("the shapes of views at the edges") {
   CHECK_EQ(x.slice(0, 4, 2).shape(), Shape{0, 3});
   CHECK_EQ(x.slice(0, INT64_MIN, INT64_MAX, {.step = INT64_MAX}).shape(), Shape{1, 3});
   CHECK_EQ(x.narrow(0, 5, 0).shape(), Shape{0, 3});
+  CHECK_EQ(narrow(x, 0, tensor(-2), 1).storage_offset(), 9);
   CHECK_EQ(x.diagonal({.offset = 7}).shape(), Shape{0});
   CHECK_EQ(x.squeeze(0).shape(), x.shape());
   CHECK_EQ(x.chunk(4).size(), 3);
@@ -109,6 +110,7 @@ TEST_CASE("bad arguments to views are refused") {
   CHECK_REFUSES(x.expand({5, 6}), "expand", "[5, 6]");
   CHECK_REFUSES(x.expand({-1, 5, 3}), "expand");
   CHECK_REFUSES(x.narrow(0, 3, 3), "narrow", "[5, 3]");
+  CHECK_REFUSES(narrow(x, 0, tensor(1.0), 1), "narrow", "float32");
   CHECK_REFUSES(x.select(1, -4), "select", "-4");
   CHECK_REFUSES(x.slice(0, {}, {}, {.step = -1}), "slice", "flip");
   CHECK_REFUSES(x.diagonal({.dim1 = 1, .dim2 = -1}), "diagonal", "same");
