@@ -114,6 +114,7 @@ class Loader::Engine {
     order_ = make_order(samples(), options_.shuffle, epoch_seed_).to(source_->home.value_or(Device::cpu()));
     end_ = batches_in(order_.numel());
     next_ = ordered_ = position_;
+    if (end_ == 0) next_epoch();  // so that a loop that waits for an epoch ends
     return pass_;
   }
 

@@ -1,4 +1,5 @@
 // A published ResNet-18 names what a photograph shows, or learns the classes of a folder of images.
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "common/loss_curve.h"
@@ -147,6 +148,9 @@ void run(const example::CommandLine& command_line) {
                       settings.run.out_option(),
                       settings.run.resume_option()});
   if (settings.image.empty() == settings.train.empty()) throw Error("give either an image or --train; see --help");
+  if (!std::filesystem::exists(settings.weights)) {
+    throw Error(fmt::format("there are no weights at '{}'; --help says how to get them", settings.weights));
+  }
   settings.train.empty() ? classify(settings) : fine_tune(settings);
 }
 

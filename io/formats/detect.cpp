@@ -23,6 +23,9 @@ bool opens_json_object(std::string_view text) {
     refuse("it is an image, not a tensor format; use io::read_image");
   }
   if (head.size() < 10) refuse("it is truncated: {} bytes are too short for any format", head.size());
+  if (const uint64_t length = little_endian(head.substr(0, 8)); length > 0 && length <= max_header_bytes) {
+    refuse("unknown format, or safetensors with a damaged header: no JSON object follows the length");
+  }
   refuse("unknown format: it is none of safetensors, .npy, .npz, IDX and PyTorch's archives");
 }
 

@@ -104,7 +104,7 @@ TEST_CASE("drop_last, empty datasets, and loops that are left early") {
   data::DataLoader dropping(Noise{}, {.batch_size = 4, .drop_last = true});
   CHECK_EQ(take(dropping, dropping.size()).size(), 8);
   data::DataLoader empty(Noise{.count = 0}, {.num_workers = 1});
-  CHECK((empty.size() == 0 && empty.begin() == empty.end()));
+  CHECK((empty.size() == 0 && empty.begin() == empty.end() && empty.epoch() == 1));
 
   data::DataLoader loader(Noise{}, {.batch_size = 2, .num_workers = 2});
   auto first = loader.begin();

@@ -180,6 +180,7 @@ TEST_CASE("safetensors: offsets are not trusted") {
   CHECK_REFUSES(read(entry("w", "F32", "[1]", 4, 8)), "gap");
   CHECK_REFUSES(read(first + "," + entry("w", "F32", "[2]", 0, 8)), "overlap");
   CHECK_REFUSES(read(first + "," + entry("first", "F32", "[1]", 4, 8)), "duplicate");
+  CHECK_REFUSES(load(scratch.write("x", safetensors("[1, 2]", ""))), "damaged header");
   CHECK_REFUSES(read("\"w\":" + std::string(1000, '[')), "nested");
   CHECK_REFUSES(load(scratch.write("x", bytes_of<uint64_t>({1UL << 40}) + "{}")), "too large");
 }
