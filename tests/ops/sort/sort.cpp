@@ -14,7 +14,7 @@ using namespace reel::testing;
 
 namespace {
 
-/// Compares the first `k` of each row of a matrix with the standard library's stable sort.
+/// Compares the first `k` of each row of a matrix with the standard library's sort, in which indices break ties.
 void check_order(const Tensor& x, int64_t k, bool descending) {
   INFO(to_string(x.shape()), " ", to_string(x.dtype()), ", k ", k);
   const std::vector<double> values = x.to_vector<double>();
@@ -23,8 +23,9 @@ void check_order(const Tensor& x, int64_t k, bool descending) {
     const double* const first = values.data() + row * x.size(1);
     std::vector<int64_t> order(x.size(1));
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(),
-                     [&](int64_t a, int64_t b) { return descending ? first[a] > first[b] : first[a] < first[b]; });
+    const double sign = descending ? -1 : 1;
+    std::sort(order.begin(), order.end(),
+              [&](int64_t a, int64_t b) { return std::pair(sign * first[a], a) < std::pair(sign * first[b], b); });
     want.insert(want.end(), order.begin(), order.begin() + k);
   }
   const auto [sorted, indices] =
