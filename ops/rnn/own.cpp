@@ -1,5 +1,6 @@
 #include "reel/ops/linear/gemm.h"
 #include "reel/ops/rnn/sweep.h"
+#include "reel/tensor/primitive.h"
 #include "reel/tensor/raw.h"
 
 // The own route. The input transform and all gradients of weights are single products over every step at once.
@@ -102,6 +103,14 @@ Tensor by_gate(const Tensor& gates, const Sizes& sizes) {
   return gates.narrow(3, 0, sizes.gate_rows).unflatten(3, {sizes.gate_rows / sizes.hidden, sizes.hidden}).movedim(3, 0);
 }
 
+template <class Way>
+void run_sweep(const Spec& spec, const Sizes& sizes, const Sweep& sweep, const Way& way) {
+  if constexpr (with_cuda) {
+    if (sweep_on_chip(spec, sizes, sweep, way)) return;
+  }
+  sweep_in_steps(spec, sizes, sweep, way);
+}
+
 Layer own_backward(const Spec& spec, const Layer& layer, const TensorList& reserve, const Results& gradients,
                    Needs needs) {
   const Sizes sizes(spec, layer);
@@ -116,7 +125,7 @@ Layer own_backward(const Spec& spec, const Layer& layer, const TensorList& reser
   if (spec.cell == Cell::lstm) backward.dc = buffers.state(gradients.c, sizes.hidden, sweep.extra.dtype());
   if (spec.cell == Cell::gru) backward.d_hidden_gates = buffers.for_all_steps(sizes.gate_rows);
   if (sweep.weight_hr.defined()) backward.d_projected = buffers.for_all_steps(sizes.state);
-  sweep_in_steps(spec, sizes, sweep, backward);
+  run_sweep(spec, sizes, sweep, backward);
 
   Layer result;
   if (layer.h.defined()) result.h = buffers.finished(backward.dh, sizes.state);
@@ -183,7 +192,7 @@ Pass own_pass(const Spec& spec, const Layer& layer, bool training) {
                              .h = buffers.state(layer.h, sizes.state),
                              .c = spec.cell == Cell::lstm ? buffers.state(layer.c, sizes.hidden, math) : Tensor(),
                              .output = by_direction(output, spec.directions)};
-  sweep_in_steps(spec, sizes, sweep, forward);
+  run_sweep(spec, sizes, sweep, forward);
 
   return {{output, buffers.finished(forward.h, sizes.state), buffers.finished(forward.c, sizes.hidden)},
           {input_rows, weight_ih, sweep.weight_hh, sweep.weight_hr, sweep.gates, sweep.old_h, sweep.extra,

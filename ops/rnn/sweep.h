@@ -39,4 +39,8 @@ struct BackwardSweep {
 void sweep_in_steps(const Spec& spec, const Sizes& sizes, const Sweep& sweep, const ForwardSweep& forward);
 void sweep_in_steps(const Spec& spec, const Sizes& sizes, const Sweep& sweep, const BackwardSweep& backward);
 
+/// One kernel for all steps, which keeps weight_hh on the GPU's chip. False if the layer is not one that it takes.
+bool sweep_on_chip(const Spec& spec, const Sizes& sizes, const Sweep& sweep, const ForwardSweep& forward);
+bool sweep_on_chip(const Spec& spec, const Sizes& sizes, const Sweep& sweep, const BackwardSweep& backward);
+
 }  // namespace reel::detail::rnn
