@@ -43,7 +43,8 @@ class Splitter {
     Draft made{{.graph = {}, .inputs = whole_.inputs, .outputs = {}, .shape = whole_.shape, .over = {}}, {}};
     Problem& problem = made.problem;
     for (size_t d = whole_.outer_rank; d < whole_.rank(); ++d) problem.over.push_back(static_cast<int64_t>(d));
-    const auto read = [&](const Port& port) {
+    const auto read = [&](Port port) {
+      port.per_row = false;  // or each part would look for a copy of its own
       problem.inputs.push_back(port);
       return problem.graph.add_input(problem.inputs.size() - 1, port.dtype);
     };
