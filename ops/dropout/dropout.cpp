@@ -78,7 +78,9 @@ Tensor cudnn_dropout(const Tensor& input, const DropoutOptions& options) {
   if (!drops("cudnn_dropout", input, options)) return input;
   if constexpr (with_cuda) {
     if (input.is_cuda() && input.numel() > 0 && options.p < 1) {
-      const Tensor result = dropout_by_cudnn(input, options.p, draw(options.generator));
+      // cuDNN's dropout has no bfloat16.
+      const Tensor source = input.dtype() == bfloat16 ? input.to(float32) : input;
+      const Tensor result = dropout_by_cudnn(source, options.p, draw(options.generator)).to(input.dtype());
       return options.inplace ? input.copy_(result) : result;
     }
   }
