@@ -27,7 +27,7 @@ struct Tile {
   static int spaced(int slot) { return slot + (slot >> 4); }
   Entry& operator[](int slot) { return slots[spaced(slot)]; }
 
-  /// Calls `body(slot)` for the first `used` slots at least.
+  /// Calls `body(slot)` for the first `used` slots at least. It is unrolled, so that all of a thread's loads overlap.
   template <class Body>
   static void for_each_slot([[maybe_unused]] Team team, [[maybe_unused]] int used, Body body) {
 #ifdef __CUDACC_RTC__
@@ -146,12 +146,12 @@ struct SortTiles {
 
     if (runs) {
       Entry* const run = reinterpret_cast<Entry*>(runs.data) + team.item * Memory::size;
-      Memory::for_each_slot(team, used, [&](int slot) { run[slot] = tile[slot]; });
+      for (int slot = team.rank; slot < used; slot += team.size) run[slot] = tile[slot];
       return;
     }
-    Memory::for_each_slot(team, used, [&](int slot) {
+    for (int slot = team.rank; slot < used; slot += team.size) {
       whole.write(first_row + (slot >> levels), slot & column_mask, tile[slot], input.data, values.data, indices.data);
-    });
+    }
   }
 };
 
@@ -161,49 +161,77 @@ struct Runs {
   int64_t total;
 };
 
-/// Joins pairs of runs into `merged`, or into the results. For topk the new runs may be cut short.
+/// One pass that joins the runs of each row in pairs. For topk the new runs may be cut short.
+template <class Entry>
+struct MergePass {
+  Runs before;
+  Runs after;
+
+  /// Where a tile of the output comes from.
+  struct Source {
+    int64_t row;
+    int64_t done;  ///< the entries of its run that come before it
+    const Entry* left;
+    int64_t left_size;
+    const Entry* right;
+    int64_t right_size;
+  };
+
+  [[nodiscard]] Source source_of(int64_t tile, const uint64_t* runs) const {
+    int64_t row = tile;
+    int64_t pair = peel(row, after.total / Tile<Entry>::size) * Tile<Entry>::size;
+    const int64_t done = peel(pair, after.length);
+    const int64_t remaining = before.total - 2 * pair * before.length;
+    const int64_t left_size = remaining < before.length ? remaining : before.length;
+    const int64_t right_size = remaining - left_size < before.length ? remaining - left_size : before.length;
+    const Entry* const left = reinterpret_cast<const Entry*>(runs) + (row + 1) * before.total - remaining;
+    return {row, done, left, left_size, left + left_size, right_size};
+  }
+};
+
+/// How many of the entries before the start of each tile, and before its end, come from the left run. The search is a
+/// long chain of loads, which would leave a whole team idle if MergeRuns did it.
+template <class Entry>
+struct SplitRuns {
+  static constexpr const char* header = "reel/ops/sort/merge_sort.kernel.h";
+  MergePass<Entry> pass;
+
+  void operator()(int64_t item, const View<const uint64_t>& runs, const View<int64_t>& splits) const {
+    const auto source = pass.source_of(item / 2, runs.data);
+    const int64_t taken = source.done + item % 2 * Tile<Entry>::size;
+    int64_t low = taken > source.right_size ? taken - source.right_size : 0;
+    for (int64_t high = taken < source.left_size ? taken : source.left_size; low < high;) {
+      const int64_t middle = (low + high) / 2;
+      if (source.left[middle] > source.right[taken - 1 - middle]) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
+    }
+    splits.data[item] = low;
+  }
+};
+
+/// Writes one tile of `merged`, or of the results.
 template <class Bits>
 struct MergeRuns {
   static constexpr const char* header = "reel/ops/sort/merge_sort.kernel.h";
   using Entry = EntryFor<Bits>;
   using Memory = Tile<Entry>;
   SortedRows<Bits> whole;
-  Runs before;
-  Runs after;
+  MergePass<Entry> pass;
 
   void operator()(Team team, const View<const Bits>& input, const View<const uint64_t>& runs,
-                  const View<uint64_t>& merged, const View<Bits>& values, const View<int64_t>& indices) const {
+                  const View<const int64_t>& splits, const View<uint64_t>& merged, const View<Bits>& values,
+                  const View<int64_t>& indices) const {
     REEL_TEAM_MEMORY Memory tile;
-    REEL_TEAM_MEMORY int64_t from_left[2];
-    int64_t row = team.item;
-    int64_t pair = peel(row, after.total / Memory::size) * Memory::size;
-    const int64_t done = peel(pair, after.length);
-    const int64_t remaining = before.total - 2 * pair * before.length;
-    const int64_t left_size = at_most(remaining, before.length);
-    const int64_t right_size = at_most(remaining - left_size, before.length);
-    const Entry* const left = reinterpret_cast<const Entry*>(runs.data) + (row + 1) * before.total - remaining;
-    const Entry* const right = left + left_size;
-
-    // How many of the entries before this tile, and before the next, come from the left run.
-    for (int end = team.rank; end < 2; end += team.size) {
-      const int64_t taken = done + end * Memory::size;
-      int64_t low = taken - at_most(taken, right_size);
-      for (int64_t high = at_most(taken, left_size); low < high;) {
-        const int64_t middle = (low + high) / 2;
-        if (left[middle] > right[taken - 1 - middle]) {
-          high = middle;
-        } else {
-          low = middle + 1;
-        }
-      }
-      from_left[end] = low;
-    }
-    Team::sync();
+    const auto source = pass.source_of(team.item, runs.data);
+    const int64_t from_left = splits.data[2 * team.item];
 
     // The left part rises and the right part falls, which is what the network's last level takes.
-    const auto rising = static_cast<int>(from_left[1] - from_left[0]);
-    const Entry* const first = left + from_left[0];
-    const Entry* const last = right + (done - from_left[0]);
+    const auto rising = static_cast<int>(splits.data[2 * team.item + 1] - from_left);
+    const Entry* const first = source.left + from_left;
+    const Entry* const last = source.right + (source.done - from_left);
     Memory::for_each_slot(team, Memory::size, [&](int slot) {
       tile[slot] = *(slot < rising ? first + slot : last + (Memory::size - 1 - slot));
     });
@@ -212,15 +240,13 @@ struct MergeRuns {
 
     if (merged) {
       Entry* const run = reinterpret_cast<Entry*>(merged.data) + team.item * Memory::size;
-      Memory::for_each_slot(team, Memory::size, [&](int slot) { run[slot] = tile[slot]; });
+      for (int slot = team.rank; slot < Memory::size; slot += team.size) run[slot] = tile[slot];
       return;
     }
-    Memory::for_each_slot(team, Memory::size, [&](int slot) {
-      whole.write(row, done + slot, tile[slot], input.data, values.data, indices.data);
-    });
+    for (int slot = team.rank; slot < Memory::size; slot += team.size) {
+      whole.write(source.row, source.done + slot, tile[slot], input.data, values.data, indices.data);
+    }
   }
-
-  static int64_t at_most(int64_t value, int64_t limit) { return value < limit ? value : limit; }
 };
 
 #undef REEL_TEAM_MEMORY

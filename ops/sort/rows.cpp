@@ -43,18 +43,22 @@ void merge_sort(const char* op, const SortedRows<Bits>& whole, const Tensor& inp
   Tensor entries = room_for(before);
   launch_kernel(tiles(before), SortTiles<Bits>{whole, Memory::levels, before.total / Memory::size}, input, entries,
                 Tensor(), Tensor());
+  const auto merge = [&](Runs after, const Tensor& merged, const ValuesAndIndices& finished) {
+    const MergePass<EntryFor<Bits>> pass{before, after};
+    const Tensor splits = allocate({tiles(after).items, 2}, int64, input.device());
+    launch_kernel({op, splits.numel(), 100, 32}, SplitRuns<EntryFor<Bits>>{pass}, entries, splits);
+    launch_kernel(tiles(after), MergeRuns<Bits>{whole, pass}, input, entries, splits, merged, finished.values,
+                  finished.indices);
+    entries = merged;
+    before = after;
+  };
   while (before.total > 2 * before.length) {
     const int64_t pair = 2 * before.length;
     const int64_t length = std::min(pair, wanted);
     const Runs after{length, before.total / pair * length + std::min(before.total % pair, length)};
-    const Tensor merged = room_for(after);
-    launch_kernel(tiles(after), MergeRuns<Bits>{whole, before, after}, Tensor(), entries, merged, Tensor(), Tensor());
-    entries = merged;
-    before = after;
+    merge(after, room_for(after), {});
   }
-  const Runs last{wanted, wanted};
-  launch_kernel(tiles(last), MergeRuns<Bits>{whole, before, last}, input, entries, Tensor(), result.values,
-                result.indices);
+  merge({wanted, wanted}, {}, result);
 }
 
 /// A radix sort makes the same few passes at any length, but it takes one row at a time and all of it.
