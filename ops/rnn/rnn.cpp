@@ -1,5 +1,7 @@
 #include "reel/ops/rnn/rnn.h"
 
+#include <cmath>
+
 #include "reel/autograd/apply.h"
 #include "reel/ops/arrange/arrange.h"
 #include "reel/ops/dropout/dropout.h"
@@ -21,6 +23,12 @@ Tensor without_padding(const Tensor& input, const Tensor& lengths) {
   });
   const Tensor column = lengths.unsqueeze(1);
   return apply(mask, {input, Input::coordinate(0), Input::exact(column), Input::exact(input.size(0) + 1)});
+}
+
+/// cuDNN clips the cell state wherever it reads it, so it clips the initial one but not the final one. Clipping both
+/// out here makes every route agree.
+Tensor clipped(const Tensor& c, Clip clip) {
+  return c.defined() && (std::isfinite(clip.min) || std::isfinite(clip.max)) ? c.clamp(clip.min, clip.max) : c;
 }
 
 /// An initial state as [layers * directions, batch, width].
@@ -92,12 +100,15 @@ Results run_stack(const char* op, Cell cell, const Tensor& given, std::vector<RN
       return is_whole ? state : state.narrow(0, static_cast<int64_t>(first), spec.directions);
     };
     if (first > 0) x = dropout(x, {.p = options.dropout, .training = options.training});
-    const Layer layer{
-        x, part(h), part(c), {weights[first], directions == 2 ? weights[first + 1] : RNNWeights{}}, lengths};
+    const Layer layer{x,
+                      part(h),
+                      clipped(part(c), spec.clip),
+                      {weights[first], directions == 2 ? weights[first + 1] : RNNWeights{}},
+                      lengths};
     const Results results = run_layer(spec, layer, host_lengths);
     x = results.output;
     final_h.push_back(results.h);
-    final_c.push_back(results.c);
+    final_c.push_back(clipped(results.c, spec.clip));
   }
 
   const auto joined = [&](const TensorList& states) {

@@ -129,6 +129,7 @@ DEVICE_TEST("the cell state is clipped, and a skipped transform is the identity"
     const auto [output, state] = lstm(ones({3, 1}), {open}, {.cell_max = 1.5});
     CHECK_VALUES(output, {0.761594, 0.905148, 0.905148});
     CHECK_VALUES(state.c, {1.5});
+    CHECK_VALUES(lstm(ones({1, 1}), {open}, {.state = {.c = tensor({{-9.0}})}, .cell_min = -0.5}).state.c, {0.5});
 
     const nn::LSTM skipping(3, 3, {.skip_input = true});
     RNNWeights spelled_out = skipping.all_weights()[0];
