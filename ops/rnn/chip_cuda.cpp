@@ -13,6 +13,15 @@ namespace {
 
 constexpr int64_t warps = 8;
 constexpr size_t view_count = 10;
+/// A batch that does not fit is swept in portions. With more than these, a step is large enough to suit cuBLAS.
+constexpr int64_t most_portions = 3;
+
+/// As in chip_product.cuh.
+struct Portion {
+  int64_t first_sequence;
+  void* counters;
+  void* operands;
+};
 
 /// How a sweep is spread over the GPU, in ChipProduct's terms.
 struct Tiling {
@@ -25,24 +34,23 @@ struct Tiling {
 };
 
 /// As many groups as there are multiprocessors for, since a step takes longer the more sequences a block has.
-std::optional<Tiling> find_tiling(const Spec& spec, const Sizes& sizes, DType dtype, bool back) {
+std::optional<Tiling> find_tiling(const Spec& spec, int64_t hidden, int64_t batch, DType dtype, bool back) {
   const cuda::Properties& gpu = cuda::properties();
-  const int64_t slices = ceil_div(sizes.hidden, 16);
+  const int64_t slices = ceil_div(hidden, 16);
   const int64_t most_groups = gpu.multiprocessors / (spec.directions * slices);
   if (gpu.architecture < 80 || most_groups == 0) return {};
-  const int64_t tiles = ceil_div(sizes.batch, 8 * most_groups);
+  const int64_t tiles = ceil_div(batch, 8 * most_groups);
   if (tiles > 8) return {};
 
   const int64_t gates = gate_count(spec.cell);
   const int64_t outputs = back ? 1 : gates;
   const int64_t chunks = ceil_div((back ? gates : 1) * slices * 16 * element_size(dtype), 64);
-  // A thread has 255 registers. The sums and the cells' values grow with the tiles, and a held chunk takes 8 per
-  // output.
+  // A thread has 255 registers. What else it keeps grows with the tiles, and a held chunk takes 8 for each output.
   const int64_t spare_registers = std::max<int64_t>(0, 112 - 24 * tiles);
   const int64_t held = std::min(ceil_div(chunks, warps), spare_registers / (8 * outputs));
   const int64_t shared_bytes = outputs * (512 * warps * tiles + 1024 * std::max<int64_t>(0, chunks - held * warps));
   if (shared_bytes > gpu.shared_memory_per_block) return {};
-  return Tiling{slices, ceil_div(sizes.batch, 8 * tiles), tiles, chunks, held, shared_bytes};
+  return Tiling{slices, ceil_div(batch, 8 * tiles), tiles, chunks, held, shared_bytes};
 }
 
 /// Its operands are the views of sweep_forward or sweep_backward.
@@ -68,16 +76,19 @@ class ChipSweep final : public PrimitiveOf<ChipSweep> {
                           .shared_bytes = tiling_.shared_bytes,
                           .cooperative = true};
     const int64_t groups = spec_.directions * tiling_.groups;
+    const int64_t sequences = tiling_.groups * tiling_.tiles * 8;
     const int64_t counter_bytes = 128 * groups;
     const int64_t bytes = counter_bytes + groups * 2 * tiling_.chunks * tiling_.tiles * 512;
 
     return make_plan("nvrtc", bytes, [=, clip = spec_.clip, shape = shape_](const Run& run) {
       std::array<View<std::byte>, view_count> views = blank;
       for (size_t i = 0; i < view_count; ++i) views[i].data = run.at<std::byte>(i);
-      const std::array<void*, 2> exchange{run.workspace, static_cast<std::byte*>(run.workspace) + counter_bytes};
-      cuda::check(cudaMemsetAsync(run.workspace, 0, static_cast<size_t>(bytes), cuda::stream_of(run)),
-                  "cudaMemsetAsync");
-      kernel.launch(grid, cuda::stream_of(run), clip, shape, exchange, views);
+      cudaStream_t stream = cuda::stream_of(run);
+      Portion portion{0, run.workspace, static_cast<std::byte*>(run.workspace) + counter_bytes};
+      for (; portion.first_sequence < shape.batch; portion.first_sequence += sequences) {
+        cuda::check(cudaMemsetAsync(run.workspace, 0, static_cast<size_t>(bytes), stream), "cudaMemsetAsync");
+        kernel.launch(grid, stream, clip, shape, portion, views);
+      }
     });
   }
 
@@ -86,10 +97,10 @@ class ChipSweep final : public PrimitiveOf<ChipSweep> {
     return fmt::format(R"(#include "reel/ops/rnn/chip_sweep.cuh"
 namespace reel::detail::rnn {{
 extern "C" __global__ void __launch_bounds__(256, 1)
-{0}(Clip clip, StepShape shape, Exchange exchange, const __grid_constant__ Views views) {{
+{0}(Clip clip, StepShape shape, Portion portion, const __grid_constant__ Views views) {{
   const auto& v = views.all;
   sweep_{1}<ChipProduct<{2}, Cell({3}), {4}, {5}, {6}, {7}>, {2}>(
-      clip, shape, exchange, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8], v[9]);
+      clip, shape, portion, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8], v[9]);
 }}
 }})",
                        name(), back_ ? "backward" : "forward", cuda::type_name(dtype), static_cast<int>(spec_.cell),
@@ -110,9 +121,13 @@ bool launch_if_it_fits(const Spec& spec, const Sizes& sizes, const Sweep& sweep,
   const bool is_worthwhile = sizes.steps >= 4 && sizes.steps < INT_MAX / 256 && sizes.batch > 0;
   if (!sweep.gates.is_cuda() || !suits_tensor_cores || !is_worthwhile || sweep.weight_hr.defined()) return false;
   cuda::activate(sweep.gates.device());
-  const std::optional<Tiling> tiling = find_tiling(spec, sizes, dtype, back);
-  if (tiling) launch(ChipSweep(spec, sizes, *tiling, back), operands);
-  return tiling.has_value();
+  for (int64_t portions = 1; portions <= most_portions; ++portions) {
+    if (const auto tiling = find_tiling(spec, sizes.hidden, ceil_div(sizes.batch, portions), dtype, back)) {
+      launch(ChipSweep(spec, sizes, *tiling, back), operands);
+      return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace

@@ -9,8 +9,9 @@
 // group. The warps of a block split the product's inner dimension, so each weight and operand is read once a round.
 namespace reel::detail::rnn {
 
-/// The groups' scratch memory, all zero at the start.
-struct Exchange {
+/// One launch's part of the batch, and its groups' scratch memory, which is all zero at the start.
+struct Portion {
+  int64_t first_sequence;
   uint32_t* counters;  ///< 128 bytes for each group
   uint4* operands;     ///< two for each group, used in turn
 };
@@ -57,11 +58,12 @@ class ChipProduct {
   const int direction = blockIdx.y;
   const int unit = blockIdx.x % Slices * 16 + threadIdx.x % 16;
 
-  ChipProduct(const View<const T>& weights, int hidden, int batch, Exchange exchange)
+  ChipProduct(const View<const T>& weights, int hidden, int batch, Portion portion)
       : hidden_(hidden),
         batch_(batch),
-        counter_(exchange.counters + group() * 32),
-        operands_(exchange.operands + group() * 2 * operand_size) {
+        first_sequence_(portion.first_sequence + blockIdx.x / Slices * 8 * Tiles),
+        counter_(portion.counters + group() * 32),
+        operands_(portion.operands + group() * 2 * operand_size) {
     REEL_UNROLL
     for (int i = 0; i < Held; ++i) {
       REEL_UNROLL
@@ -73,7 +75,7 @@ class ChipProduct {
     }
   }
 
-  [[nodiscard]] int sequence(int share) const { return blockIdx.x / Slices * 8 * Tiles + column(share); }
+  [[nodiscard]] int sequence(int share) const { return first_sequence_ + column(share); }
   [[nodiscard]] bool exists(int share) const {
     return column(share) < 8 * Tiles && unit < hidden_ && sequence(share) < batch_;
   }
@@ -210,6 +212,7 @@ class ChipProduct {
 
   const int hidden_;
   const int batch_;
+  const int first_sequence_;
   uint32_t* const counter_;
   uint4* const operands_;
   uint32_t round_ = 0;

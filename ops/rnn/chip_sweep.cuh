@@ -29,7 +29,7 @@ void load_lengths(const Product& product, const View<const int64_t>& lengths, in
 }
 
 template <class Product, class T = typename Product::Element>
-void sweep_forward(Clip clip, StepShape shape, Exchange exchange, const View<const int64_t>& lengths,
+void sweep_forward(Clip clip, StepShape shape, Portion portion, const View<const int64_t>& lengths,
                    const View<const T>& weights, const View<T>& gates, const View<const T>& bias_ih,
                    const View<const T>& bias_hh, const View<T>& state_h, const View<float>& state_c,
                    const View<T>& output, const View<T>& old_h, const View<float>& extra) {
@@ -37,7 +37,7 @@ void sweep_forward(Clip clip, StepShape shape, Exchange exchange, const View<con
   constexpr int count = Product::gates;
   const int steps = shape.steps;
   const int hidden = shape.width;
-  Product product(weights, hidden, shape.batch, exchange);
+  Product product(weights, hidden, shape.batch, portion);
   const int d = product.direction;
   const int j = product.unit;
 
@@ -106,7 +106,7 @@ void sweep_forward(Clip clip, StepShape shape, Exchange exchange, const View<con
 }
 
 template <class Product, class T = typename Product::Element>
-void sweep_backward(Clip clip, StepShape shape, Exchange exchange, const View<const int64_t>& lengths,
+void sweep_backward(Clip clip, StepShape shape, Portion portion, const View<const int64_t>& lengths,
                     const View<const T>& weights, const View<const T>& gates, const View<const T>& old_h,
                     const View<const float>& extra, const View<const T>& d_output, const View<T>& state_dh,
                     const View<float>& state_dc, const View<T>& d_gates, const View<T>& d_hidden_gates) {
@@ -115,7 +115,7 @@ void sweep_backward(Clip clip, StepShape shape, Exchange exchange, const View<co
   constexpr bool is_gru = Product::cell == Cell::gru;
   const int steps = shape.steps;
   const int hidden = shape.width;
-  Product product(weights, hidden, shape.batch, exchange);
+  Product product(weights, hidden, shape.batch, portion);
   const int d = product.direction;
   const int j = product.unit;
 

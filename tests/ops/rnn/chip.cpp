@@ -68,6 +68,7 @@ GPU_TEST("sweeps on the chip agree with float64, and repeat") {
   check_against_float64(nn::GRU(24, 256, {.bidirectional = true}), float32, 40, 32, 2e-3);
   check_against_float64(nn::LSTM(19, 330, {.cell_min = -8, .cell_max = 8}), float32, 12, 61, 2e-3);
   check_against_float64(nn::LSTM(8, 37, {.bias = false, .bidirectional = true}), bfloat16, 6, 300, 2e-2);
+  check_against_float64(nn::LSTM(8, 650), float32, 5, 100, 2e-3);  // too many sequences for one launch
   check_against_float64(nn::RNN(3, 5, {.bias_mode = "recurrent"}), float16, 4, 1, 3e-3);
 }
 
@@ -75,10 +76,10 @@ TEST_CASE("the sweeps on the chip compile") {
   if (detail::cuda::properties().architecture < 80) return;
   CHECK_NOTHROW(detail::cuda::Kernel("both", R"(#include "reel/ops/rnn/chip_sweep.cuh"
 namespace reel::detail::rnn {
-extern "C" __global__ void both(StepShape shape, Exchange exchange, Views views) {
+extern "C" __global__ void both(StepShape shape, Portion portion, Views views) {
   const auto& v = views.all[0];
-  sweep_forward<ChipProduct<float, Cell::lstm, false, 9, 3, 1>, float>({}, shape, exchange, v, v, v, v, v, v, v, v, v, v);
-  sweep_backward<ChipProduct<Float16, Cell::gru, true, 3, 1, 0>, Float16>({}, shape, exchange, v, v, v, v, v, v, v, v, v, v);
+  sweep_forward<ChipProduct<float, Cell::lstm, false, 9, 3, 1>, float>({}, shape, portion, v, v, v, v, v, v, v, v, v, v);
+  sweep_backward<ChipProduct<Float16, Cell::gru, true, 3, 1, 0>, Float16>({}, shape, portion, v, v, v, v, v, v, v, v, v, v);
 }
 })"));
 }

@@ -24,6 +24,9 @@ void with_each_route(const std::function<void()>& body) {
   }
 }
 
+/// A launch that cuDNN refuses is in the log too, but the own route's products then follow it.
+bool ran_on_cudnn_alone(const testing::LaunchLog& log) { return log.took("cudnn") && !log.took("cublas"); }
+
 std::string names(const nn::Module& module) {
   std::string text;
   for (const auto& [name, parameter] : module.named_parameters()) text += name + to_string(parameter.shape()) + " ";
@@ -210,7 +213,27 @@ GPU_TEST("each of cuDNN's algorithms gives the same results") {
     const Tensor got = lstm(input, layer.all_weights(), {.algorithm = algorithm}).output;
     CHECK_CLOSE(got, want, 1e-4);
     CHECK_CLOSE(autograd::grad({got.square().sum()}, {input})[0], want_gradient, 1e-4);
-    CHECK(log.took("cudnn"));
+    CHECK(ran_on_cudnn_alone(log));
+  }
+}
+
+GPU_TEST("cuDNN takes every option in every dtype") {
+  gpu::set_kernels("vendor");
+  const Tensor lengths = tensor({2, 3}, {.device = "cpu"});
+  for (const nn::LSTMOptions& options : {nn::LSTMOptions{.bias = false},
+                                         {.bidirectional = true, .proj_size = 8},
+                                         {.cell_min = -1, .cell_max = 1},
+                                         {.bias_mode = "input"},
+                                         {.bias_mode = "recurrent"},
+                                         {.skip_input = true}}) {
+    for (const DType dtype : {float64, float32, bfloat16, float16}) {
+      nn::LSTM layer(16, 16, options);
+      layer.to(dtype);
+      INFO(to_string(layer), " in ", to_string(dtype));
+      const testing::LaunchLog log;
+      layer(ones({3, 2, 16}, {.dtype = dtype}), {.lengths = lengths}).output.sum().backward();
+      CHECK(ran_on_cudnn_alone(log));
+    }
   }
 }
 
