@@ -29,8 +29,8 @@ struct Filter {
   [[nodiscard]] Span inputs_of(int64_t output) const {
     if (antialias != 0) {
       const double centre = scale * (static_cast<double>(output) + 0.5);
-      return {larger_of<int64_t>(static_cast<int64_t>(centre - reach() + 0.5), 0),
-              smaller_of(static_cast<int64_t>(centre + reach() + 0.5), inputs)};
+      return {larger_of<int64_t>(static_cast<int64_t>(math::floor(centre - reach() + 0.5)), 0),
+              smaller_of(static_cast<int64_t>(math::floor(centre + reach() + 0.5)), inputs)};
     }
     const int64_t left = left_of(position(output));
     return {clamped(left - radius + 1), clamped(left + radius) + 1};
