@@ -44,7 +44,8 @@ RowFunction row_function(PoolPass pass, bool wide_codes) {
 }  // namespace
 
 const char* Pool::name() const {
-  constexpr const char* names[] = {"max_pool", "max_pool_select", "max_pool_backward", "avg_pool", "avg_pool_backward"};
+  constexpr const char* names[] = {"max_pool",          "max_pool_mend", "max_pool_select",
+                                   "max_pool_backward", "avg_pool",      "avg_pool_backward"};
   return names[static_cast<int>(pass)];
 }
 

@@ -14,7 +14,7 @@ namespace {
 using PoolingDescriptor =
     cuda::Descriptor<cudnnPoolingDescriptor_t, cudnnCreatePoolingDescriptor, cudnnDestroyPoolingDescriptor>;
 
-/// Its operands are the source and the target, and for `max_backward` the forward pass's input and output.
+/// Its operands are the source and the target.
 class CudnnPool final : public PrimitiveOf<CudnnPool> {
  public:
   explicit CudnnPool(Pool pool) : pool_(std::move(pool)) {}
@@ -36,12 +36,10 @@ class CudnnPool final : public PrimitiveOf<CudnnPool> {
                         "cudnnPoolingForward");
             return;
           }
-          // An average's backward pass reads neither tensor of the forward pass, so any address serves.
-          const bool is_max = pass == PoolPass::max_backward;
-          cuda::check(
-              cudnnPoolingBackward(handle, window, cuda::one(dtype), output, run.data[is_max ? 3 : 0], output,
-                                   run.data[0], input, run.data[is_max ? 2 : 1], cuda::zero(dtype), input, run.data[1]),
-              "cudnnPoolingBackward");
+          // An average's backward pass reads neither tensor of the forward pass, so the gradients stand in for them.
+          cuda::check(cudnnPoolingBackward(handle, window, cuda::one(dtype), output, run.data[0], output, run.data[0],
+                                           input, run.data[1], cuda::zero(dtype), input, run.data[1]),
+                      "cudnnPoolingBackward");
         });
   }
 
@@ -88,9 +86,10 @@ bool cudnn_can_pool(const PoolWindow& window, const Shape& input, const Shape& o
   return true;
 }
 
-void pool_with_cudnn(const Pool& pool, const Tensor& source, const Tensor& target, const Tensor& input,
-                     const Tensor& output) {
-  launch(CudnnPool(pool), {reads(source), writes(target), reads(input), reads(output)});
+void pool_with_cudnn(const Pool& pool, const Tensor& source, const Tensor& target) {
+  launch(CudnnPool(pool), {reads(source), writes(target)});
+  if (pool.pass == PoolPass::max)
+    launch(Pool(PoolPass::mend_max, pool.window, pool.format), {reads(source), updates(target), {}});
 }
 
 }  // namespace reel::detail

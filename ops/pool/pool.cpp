@@ -67,22 +67,14 @@ ValuesAndIndices max_with_codes(const Setup& setup, const Tensor& input, DType c
   return {run(setup, PoolPass::max, input, codes), codes};
 }
 
+// cuDNN's backward pass sends the gradient of a NaN to the wrong element, and loses that of −∞. So the codes are found
+// afterwards, and the own kernel takes it from there.
 Tensor max_through_cudnn(const Setup& setup, const Tensor& input) {
-  const Tensor output = compute(setup, PoolPass::max, input, {});
   return autograd::record(
-      {.name = setup.op, .inputs = {input}, .saved = {input, output}}, output,
+      {.name = setup.op, .inputs = {input}, .saved = {input}}, compute(setup, PoolPass::max, input, {}),
       [setup](const autograd::Backward& backward) -> autograd::Grads {
-        const Tensor& grad = backward.grad();
-        if (is_grad_enabled()) {  // A second derivative needs the codes, which cuDNN does not give.
-          const Tensor codes = max_with_codes(setup, backward.saved(0).detach(), setup.code_dtype()).indices;
-          return {run(setup, PoolPass::max_backward, grad, codes)};
-        }
-        const Tensor result = allocate(setup.input, grad.dtype(), grad.device(), setup.format);
-        if constexpr (with_cuda) {
-          pool_with_cudnn({PoolPass::max_backward, setup.window, setup.format}, packed(grad, setup.format), result,
-                          packed(backward.saved(0), setup.format), backward.saved(1));
-        }
-        return {result};
+        const Tensor codes = max_with_codes(setup, backward.saved(0).detach(), setup.code_dtype()).indices;
+        return {run(setup, PoolPass::max_backward, backward.grad(), codes)};
       });
 }
 

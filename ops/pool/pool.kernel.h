@@ -8,7 +8,8 @@
 namespace reel::detail {
 
 /// Each backward pass is the transpose of the forward pass before it. `select` reads the elements that `max` chose.
-enum class PoolPass : uint8_t { max, select, max_backward, average, average_backward };
+/// `mend_max` corrects cuDNN's maxima, which are the lowest finite number where a window holds only −∞.
+enum class PoolPass : uint8_t { max, mend_max, select, max_backward, average, average_backward };
 
 constexpr bool is_backward(PoolPass pass) {
   return pass == PoolPass::max_backward || pass == PoolPass::average_backward;
@@ -68,6 +69,9 @@ class Pooling {
     if constexpr (pass == PoolPass::max) {
       const Codes winners = find_maxima(place, source, results);
       if (codes != nullptr) winners.store(codes + item * N);
+    } else if constexpr (pass == PoolPass::mend_max) {
+      if (!may_stand_for_infinity(Values::load(target + item * N))) return;
+      find_maxima(place, source, results);
     } else if constexpr (pass == PoolPass::select) {
       select(place, source, Codes::load(codes + item * N), results);
     } else if constexpr (pass == PoolPass::max_backward) {
@@ -217,6 +221,14 @@ class Pooling {
     REEL_UNROLL
     for (int i = 0; i < N; ++i) codes.at[i] = static_cast<Code>(winners[i]);
     return codes;
+  }
+
+  static bool may_stand_for_infinity(const Values& maxima) {
+    constexpr Math<T> lowest_float16 = -65504;
+    bool found = false;
+    REEL_UNROLL
+    for (int i = 0; i < N; ++i) found = found || convert<Math<T>>(maxima.at[i]) <= lowest_float16;
+    return found;
   }
 
   void select(const Place& place, const T* input, const Codes& winners, Results& chosen) const {

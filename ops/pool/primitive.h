@@ -43,9 +43,7 @@ PlanPtr prepare_pool_by_rows(const Pool& pool, Operands operands);
 /// Whether cuDNN's pooling computes exactly this window between these shapes.
 bool cudnn_can_pool(const PoolWindow& window, const Shape& input, const Shape& output);
 
-/// Runs `pass` through cuDNN, on tensors that are packed in `format`. It has no codes, so `max_backward` finds the
-/// maxima again from the forward pass's `input` and `output`.
-void pool_with_cudnn(const Pool& pool, const Tensor& source, const Tensor& target, const Tensor& input = {},
-                     const Tensor& output = {});
+/// Runs `max`, `average` or `average_backward` through cuDNN, on tensors that are packed in the pool's format.
+void pool_with_cudnn(const Pool& pool, const Tensor& source, const Tensor& target);
 
 }  // namespace reel::detail

@@ -109,7 +109,7 @@ DEVICE_TEST("every route of max_pool2d agrees with the indexed one on ties, NaN 
   for (const char* kernels : {"auto", "vendor"}) {
     gpu::set_kernels(kernels);
     int sample = 0;
-    for (const Tensor& values : {numbers, infinite, with_nan}) {
+    for (const Tensor& values : {numbers, infinite, with_nan, infinite.to(float16), infinite.to(float64)}) {
       ++sample;
       for (const MemoryFormat format : {contiguous_format, channels_last}) {
         for (const int64_t size : {2, 3}) {
