@@ -95,7 +95,7 @@ struct ConvCandidate {
 };
 
 /// Times every algorithm that the settings allow for the three passes of conv1d, conv2d or conv3d on these GPU tensors,
-/// whose values are not read. Each pass is listed in cuDNN's order of preference.
+/// whose values are not read. Each pass starts with the one that cuDNN ranks first.
 [[nodiscard]] std::vector<ConvCandidate> conv_candidates(const Tensor& input, const Tensor& weight,
                                                          const Tensor& bias = {}, const ConvOptions& options = {});
 

@@ -13,9 +13,10 @@ namespace {
 using cuda::Backend;
 using cuda::EngineConfig;
 
-// Building a plan loads its kernels, so only the head of cuDNN's ranking is timed.
-constexpr size_t timed_plain_configs = 10;
-constexpr size_t timed_fused_configs = 4;
+// Building a plan loads its kernels, so only the head of cuDNN's ranking is timed. Engines that add the bias are the
+// same kernels as the plain ones, less a launch, so where they exist few plain ones get a try.
+constexpr size_t timed_configs = 10;
+constexpr size_t timed_plain_configs_beside_fused = 2;
 
 /// The tensors' ids in a graph: first the operands', in their order.
 constexpr int64_t operand_ids[] = {1, 2, 3, 4};
@@ -69,6 +70,7 @@ class Route {
   /// The configs that the rules allow, out of those that `mode` proposes.
   [[nodiscard]] std::vector<Candidate> candidates(cudnnBackendHeurMode_t mode, bool adds_bias = false) const {
     std::vector<Candidate> found;
+    if (adds_bias && !may_fuse_bias()) return found;
     for (EngineConfig& config : cuda::engine_configs(graph(adds_bias), mode)) {
       // Compiling takes about a second in every process, which fusing a bias does not repay.
       if (allows(config) && !(adds_bias && config.compiles_at_run_time))
@@ -103,20 +105,19 @@ class Route {
     return nullptr;
   }
 
-  [[nodiscard]] PlanPtr fastest(std::vector<Candidate> listed) const {
-    const auto keep = [&](size_t count) {
-      while (listed.size() > count) listed.pop_back();
+  [[nodiscard]] PlanPtr fastest(const std::vector<Candidate>& plain) const {
+    const std::vector<Candidate> fused = candidates(CUDNN_HEUR_MODE_A, true);
+    std::vector<const Candidate*> listed;
+    const auto take = [&](const std::vector<Candidate>& ranked, size_t count) {
+      for (size_t i = 0; i < std::min(count, ranked.size()); ++i) listed.push_back(&ranked[i]);
     };
-    keep(timed_plain_configs);
-    if (may_fuse_bias()) {
-      for (Candidate& candidate : candidates(CUDNN_HEUR_MODE_A, true)) listed.push_back(std::move(candidate));
-      keep(timed_plain_configs + timed_fused_configs);
-    }
+    take(plain, fused.size() < timed_configs ? timed_configs : timed_plain_configs_beside_fused);
+    take(fused, timed_configs);
     Key key;
     convolution_.describe(key);
-    std::string problem = fmt::format("convolution, cuDNN {}:", cudnnGetVersion());
+    std::string problem = fmt::format("convolution on cuDNN {}:", cudnnGetVersion());
     for (const int64_t word : key.words) problem += fmt::format(" {}", word);
-    return cuda::fastest_plan(problem, operands_, listed.size(), [&](size_t i) { return build(listed[i]); });
+    return cuda::fastest_plan(problem, operands_, listed.size(), [&](size_t i) { return build(*listed[i]); });
   }
 
  private:
@@ -131,6 +132,7 @@ class Route {
     const ConvRules& rules = convolution_.rules();
     const bool transforms = config.has(CUDNN_NUMERICAL_NOTE_FFT) || config.has(CUDNN_NUMERICAL_NOTE_WINOGRAD);
     return !config.has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
+           !(config.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) && is_half(dtype_)) &&
            !(config.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) && dtype_ == float32 && !gpu::is_tf32_allowed()) &&
            !(config.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) && rules.choice == ConvChoice::deterministic) &&
            (rules.allow_fft_and_winograd || !transforms);
@@ -222,9 +224,9 @@ PlanPtr Convolution::prepare_cuda(Operands operands) const {
   PlanPtr plan;
   if (gpu::is_available() && has_forward_shapes(problem(operands))) {
     const Route route(*this, operands);
-    const std::vector<Candidate> ranked = route.candidates(CUDNN_HEUR_MODE_A);
-    if (rules_.choice == ConvChoice::timed) plan = route.fastest(ranked);
-    if (!plan) plan = route.first_that_builds(ranked);
+    const std::vector<Candidate> plain = route.candidates(CUDNN_HEUR_MODE_A);
+    if (rules_.choice == ConvChoice::timed) plan = route.fastest(plain);
+    if (!plan) plan = route.first_that_builds(plain);
     if (!plan) plan = route.first_that_builds(route.candidates(CUDNN_HEUR_MODE_FALLBACK));
   }
   return plan ? std::move(plan) : prepare_direct_convolution(*this, operands);
@@ -247,7 +249,7 @@ void Convolution::list_candidates(Operands operands, std::vector<gpu::ConvCandid
     }
   };
   list(CUDNN_HEUR_MODE_A, false);
-  if (route.may_fuse_bias()) list(CUDNN_HEUR_MODE_A, true);
+  list(CUDNN_HEUR_MODE_A, true);
   list(CUDNN_HEUR_MODE_FALLBACK, false);
 }
 
