@@ -7,7 +7,7 @@
 namespace reel::detail::ctc {
 
 /// `log_probs` as [steps, batch, classes], once it and `blank` have been checked.
-Tensor checked_log_probs(std::string_view op, const Tensor& log_probs, int64_t blank);
+Tensor checked_log_probs(std::string_view name, const Tensor& log_probs, int64_t blank);
 
 /// The checked arguments of the loss. The integers are still where the caller had them.
 struct Batch {
