@@ -16,6 +16,10 @@ int64_t checked_slopes(int64_t count) {
 
 namespace detail {
 
+Tensor relu_with(const Tensor& input, const InplaceOptions& options) {
+  return options.inplace ? input.relu_() : input.relu();
+}
+
 std::string settings_text(const InplaceOptions& options) { return options.inplace ? "inplace=True" : ""; }
 std::string settings_text(const EluOptions& options) {
   return fmt::format("alpha={:#}{}", options.alpha, inplace_text(options.inplace));
@@ -52,7 +56,3 @@ std::string PReLU::extra_repr() const { return fmt::format("num_parameters={}", 
 
 }  // namespace nn
 }  // namespace reel
-
-reel::Tensor reel::detail::relu_with(const Tensor& input, const InplaceOptions& options) {
-  return options.inplace ? input.relu_() : input.relu();
-}

@@ -49,7 +49,15 @@ def batch_norm_of(channels: int) -> Layer:
 
 def main() -> None:
     half, full = torch.bfloat16, torch.float32
-    images = [(256, 64, 56), (256, 256, 56), (256, 512, 28), (256, 256, 14), (256, 1024, 14), (256, 512, 7), (128, 160, 32)]
+    images = [
+        (256, 64, 56),
+        (256, 256, 56),
+        (256, 512, 28),
+        (256, 256, 14),
+        (256, 1024, 14),
+        (256, 512, 7),
+        (128, 160, 32),
+    ]
     for batch, channels, size in images:
         report("batch_norm", [batch, channels, size, size], half, batch_norm_of(channels), nhwc=True)
     labels = torch.randint(50304, (8192,), device="cuda")
