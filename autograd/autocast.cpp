@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "reel/autograd/apply.h"
+#include "reel/autograd/cast_cache.h"
 #include "reel/autograd/region.h"
 
 namespace reel {
@@ -55,8 +56,10 @@ Autocast::Autocast(DType dtype, const AutocastOptions& options)
 Autocast::~Autocast() {
   state.dtype = previous_dtype_;
   state.cache_enabled = previous_cache_enabled_;
-  if (--state.depth == 0) delete std::exchange(state.cache, nullptr);
+  if (--state.depth == 0) detail::clear_cast_cache();
 }
+
+void detail::clear_cast_cache() { delete std::exchange(state.cache, nullptr); }
 
 std::optional<DType> autocast_dtype() { return state.dtype; }
 

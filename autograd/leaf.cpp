@@ -5,6 +5,7 @@
 #include "reel/autograd/views.h"
 #include "reel/tensor/checks.h"
 #include "reel/tensor/raw.h"
+#include "reel/tensor/watch.h"
 
 // Leaves and their gradients, and Tensor's methods that concern the tape.
 namespace reel {
@@ -28,6 +29,12 @@ Leaf& holder_for(const Tensor& tensor) {
   leaf.form = Form::of(tensor);
   leaf.strides = is_dense(layout_of(tensor)) ? tensor.strides() : contiguous_strides(tensor.shape());
   return leaf;
+}
+
+/// The leaf's gradient, for reading or for replacing.
+Tensor& gradient_in(Leaf& leaf, Access access) {
+  if (current_watcher != nullptr) current_watcher->on_gradient(leaf, access == Access::write);
+  return leaf.gradient;
 }
 
 bool fits(const Tensor& tensor, const Leaf& leaf) {
@@ -55,7 +62,7 @@ Leaf* gradient_holder(const TensorImpl& impl) {
 
 void Leaf::accumulate(Tensor addend) {
   if (!is_collecting) return;
-  if (!gradient.defined()) {
+  if (!gradient_in(*this, Access::read).defined()) {
     const bool takes_over = !is_grad_enabled() && is_sole_owner(addend) && fits(addend, *this);
     gradient = takes_over ? alias(addend, {form.shape, strides, addend.storage_offset(), form.dtype})
                           : fitted_copy(addend, *this);
@@ -73,6 +80,7 @@ void replace_data(const Tensor& tensor, const Tensor& data) {
   if (!tensor.is_leaf())
     fail("to", "only a leaf can be converted in place, but an op produced this tensor {}", tensor.shape());
   if (tensor.requires_grad()) check_floating("to", "the new value of a tensor that requires a gradient", data);
+  invalidate_recordings();
   TensorImpl& impl = tensor.impl();
   impl.storage = data.impl().storage;
   impl.layout = layout_of(data);
@@ -106,20 +114,21 @@ Tensor Tensor::requires_grad_(bool required) const {
 }
 
 Tensor Tensor::grad() const {
-  const detail::Leaf* holder = detail::gradient_holder(impl());
-  return holder != nullptr ? holder->gradient : Tensor();
+  detail::Leaf* holder = detail::gradient_holder(impl());
+  return holder != nullptr ? detail::gradient_in(*holder, detail::Access::read) : Tensor();
 }
 
 void Tensor::set_grad(const Tensor& gradient) const {
   if (!gradient.defined()) {
-    if (detail::Leaf* holder = detail::gradient_holder(impl())) holder->gradient = Tensor();
+    if (detail::Leaf* holder = detail::gradient_holder(impl()))
+      detail::gradient_in(*holder, detail::Access::write) = Tensor();
     return;
   }
   if (is_same(gradient)) detail::fail("set_grad", "a tensor cannot be its own gradient");
   detail::check_shape_is("set_grad", "the gradient", gradient, shape());
   detail::check_same_dtype("set_grad", {{"the tensor", *this}, {"the gradient", gradient}});
   detail::check_same_device("set_grad", {{"the tensor", *this}, {"the gradient", gradient}});
-  detail::holder_for(*this).gradient = gradient;
+  detail::gradient_in(detail::holder_for(*this), detail::Access::write) = gradient;
 }
 
 Tensor Tensor::detach() const { return detail::alias(*this, impl().layout); }
@@ -142,10 +151,14 @@ void Tensor::retain_grad() const {
 
 HookHandle Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
   detail::Node& node = detail::node_requiring_grad("register_hook", *this);
+  // A recording has only the hooks that it met.
+  const bool is_lasting = node.is_leaf && detail::current_watcher == nullptr;
+  if (is_lasting) detail::invalidate_recordings();
   std::erase_if(node.hooks, [](const detail::Hook& other) { return other.function && !*other.function; });
   auto function = std::make_shared<decltype(hook)>(std::move(hook));
   node.hooks.push_back({.output = impl().edge.output, .function = function});
-  return HookHandle([weak = std::weak_ptr(function)] {
+  return HookHandle([weak = std::weak_ptr(function), is_lasting] {
+    if (is_lasting) detail::invalidate_recordings();
     if (const auto alive = weak.lock()) *alive = nullptr;
   });
 }

@@ -3,6 +3,7 @@
 #include "reel/autograd/anomaly_check.h"
 #include "reel/autograd/region.h"
 #include "reel/tensor/raw.h"
+#include "reel/tensor/watch.h"
 
 namespace reel {
 namespace detail {
@@ -113,6 +114,7 @@ void Entry::free() {
 }
 
 const Edge& edge_of(TensorImpl& impl) {
+  if (current_watcher != nullptr) current_watcher->on_history(impl);
   if (impl.base && impl.history != impl.base->history) renew_view_history(impl);
   return impl.edge;
 }

@@ -8,6 +8,7 @@
 #include "reel/autograd/backward.h"
 #include "reel/autograd/region.h"
 #include "reel/tensor/checks.h"
+#include "reel/tensor/measure.h"
 #include "reel/tensor/raw.h"
 
 // The backward pass: visits the reachable nodes in reverse order of recording.
@@ -64,6 +65,18 @@ void forbid_differentiation(const Entry& entry, const Grads& grads, Grads& resul
     refusal->outputs.push_back(Form::of(result));
   }
 }
+
+/// Tells a profiler whose backward pass the launches belong to.
+class Announcement {
+ public:
+  explicit Announcement(std::string_view op) : previous_(std::exchange(op_in_backward, op)) {}
+  ~Announcement() { op_in_backward = previous_; }
+  Announcement(const Announcement&) = delete;
+  Announcement& operator=(const Announcement&) = delete;
+
+ private:
+  std::string_view previous_;
+};
 
 class Walk {
  public:
@@ -212,6 +225,7 @@ class Walk {
   void visit(Entry& entry, Grads& grads) {
     if (is_aimed_ && !leads_on(entry)) return;
     check_not_freed(entry);
+    const Announcement announcement(entry.name);
     SmallVector<bool, 8> needed;
     for (const Entry::Input& input : entry.inputs) needed.push_back(is_wanted(input.edge));
 

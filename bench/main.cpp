@@ -13,12 +13,14 @@ namespace {
 
 constexpr const char* usage = R"(usage: reel-bench [WORKLOAD...] [--modes eager,capture] [--device cpu|cuda] [--profile]
        reel-bench overhead [--device cpu|cuda]
+       reel-bench verify [WORKLOAD...] [--device cpu|cuda]
        reel-bench ops --help
 
 Times training steps, and prints one JSON line for each workload and mode. bench/compare runs PyTorch beside it.
 The workloads are mlp, lenet, alexnet, wrn16_10, resnet50, lstm_lm, gru_ctc and gpt2; by default all of them.
 
   --profile   lists the costliest ops of a step instead of timing it
+  verify      checks that 20 captured steps, without fusion, give the very weights of 20 eager ones
   overhead    times forward and backward through a chain of tanh(y * w) on 16 elements, per op
 )";
 
@@ -36,7 +38,7 @@ Timing time_rounds(const std::function<void()>& work) {
   return {times[3], times.back() / times.front()};
 }
 
-void measure(const NamedWorkload& named, const std::string& mode, bool /*profiles*/) {
+void measure(const NamedWorkload& named, const std::string& mode, bool profiles) {
   manual_seed(0);
   empty_cache();
   const Workload work = named.make();
@@ -46,6 +48,12 @@ void measure(const NamedWorkload& named, const std::string& mode, bool /*profile
 
   const double first_ms = milliseconds(run, 1);
   milliseconds(run, 3);
+  if (profiles) {
+    const Profiler profiler;
+    run();
+    fmt::print("{} in {} mode\n{}\n", named.name, mode, profiler.table(16));
+    return;
+  }
   reset_peak_memory_stats();
   milliseconds(run, 1);
   const int64_t peak = memory_stats().peak_allocated;
@@ -56,6 +64,28 @@ void measure(const NamedWorkload& named, const std::string& mode, bool /*profile
       "\n",
       named.name, mode, timing.median, timing.spread, peak >> 20, first_ms / 1e3,
       std::isfinite(loss) ? fmt::format("{:.3f}", loss) : "null");
+}
+
+/// Whether 20 steps, each with a fresh batch, leave the very same weights captured as they do eagerly.
+bool verify(const NamedWorkload& named) {
+  use_deterministic_algorithms(true);
+  const auto train = [&](int64_t max_recordings, int64_t& replays) {
+    manual_seed(0);
+    const Workload work = named.make();
+    auto step = capture(make_step(work, "eager"), {.max_recordings = max_recordings, .fuse = false});
+    for (int i = 0; i < 20; ++i) step(work.draw_varied_batch ? work.draw_varied_batch() : work.draw_batch());
+    replays = step.replays();
+    return work.model->state_dict();
+  };
+  int64_t replays = 0;
+  const StateDict eager = train(0, replays);
+  const StateDict captured = train(1, replays);
+  const bool is_same = std::all_of(eager.begin(), eager.end(),
+                                   [&](const auto& entry) { return equal(entry.second, captured.at(entry.first)); });
+  fmt::print(R"({{"workload": "{}", "replays": {}, "same_weights": {}}})"
+             "\n",
+             named.name, replays, is_same);
+  return is_same && replays >= 16;
 }
 
 void measure_overhead() {
@@ -88,11 +118,12 @@ std::vector<std::string> split_at_commas(const std::string& list) {
 int run(const std::vector<std::string>& args) {
   if (!args.empty() && args[0] == "ops") return run_ops(std::span(args).subspan(1));
   std::vector<NamedWorkload> chosen;
-  std::vector<std::string> modes{"eager"};
+  std::vector<std::string> modes{"eager", "capture"};
   std::optional<DefaultDevice> device;
   bool profiles = false;
   bool times_overhead = false;
-  for (size_t i = 0; i < args.size(); ++i) {
+  const bool verifies = !args.empty() && args[0] == "verify";
+  for (size_t i = verifies ? 1 : 0; i < args.size(); ++i) {
     const auto* named = std::find_if(std::begin(workloads), std::end(workloads),
                                      [&](const NamedWorkload& work) { return work.name == args[i]; });
     if (named != std::end(workloads)) {
@@ -110,6 +141,7 @@ int run(const std::vector<std::string>& args) {
   }
   if (times_overhead) measure_overhead();
   if (chosen.empty() && !times_overhead) chosen.assign(std::begin(workloads), std::end(workloads));
+  if (verifies) return std::count_if(chosen.begin(), chosen.end(), verify) == std::ssize(chosen) ? 0 : 1;
   int status = 0;
   for (const NamedWorkload& named : chosen) {
     for (const std::string& mode : modes) {

@@ -78,7 +78,12 @@ Workload gru_ctc() {
           [model](const std::vector<Tensor>& batch) {
             return ctc_loss(model->forward(batch[0]), batch[1], batch[2], batch[3]);
           },
-          Rule::adam};
+          Rule::adam,
+          false,
+          [] {
+            return std::vector{randn({200, 32, 80}), randint(1, 29, {32, 50}, {.dtype = int32}),
+                               randint(120, 201, {32}, {.dtype = int32}), randint(20, 51, {32}, {.dtype = int32})};
+          }};
 }
 
 }  // namespace reel::bench

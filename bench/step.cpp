@@ -17,7 +17,7 @@ std::shared_ptr<optim::Optimizer> make_optimizer(const Workload& work) {
 }  // namespace
 
 Step make_step(const Workload& work, std::string_view mode) {
-  const auto step = [work, optimizer = make_optimizer(work)](const std::vector<Tensor>& batch) {
+  auto step = [work, optimizer = make_optimizer(work)](const std::vector<Tensor>& batch) {
     optimizer->zero_grad();
     Tensor loss;
     {
@@ -29,6 +29,10 @@ Step make_step(const Workload& work, std::string_view mode) {
     return loss;
   };
   if (mode == "eager") return step;
+  if (mode == "capture")
+    return [fast = std::make_shared<Captured<decltype(step)>>(capture(step))](const std::vector<Tensor>& batch) {
+      return (*fast)(batch);
+    };
   throw Error(fmt::format("there is no mode \"{}\"", mode));
 }
 

@@ -19,6 +19,8 @@ struct Workload {
   std::function<Tensor(const std::vector<Tensor>& batch)> loss;
   Rule optimizer = Rule::sgd;
   bool uses_bfloat16 = false;
+  /// For a workload whose batches have fixed lengths: one with random lengths.
+  std::function<std::vector<Tensor>()> draw_varied_batch{};
 };
 
 Workload mlp();

@@ -28,6 +28,7 @@ set_target_properties(reel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PRO
 target_compile_features(reel PUBLIC cxx_std_20)
 target_include_directories(reel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                        $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:include>)
+set_source_files_properties(tensor/system.cpp PROPERTIES COMPILE_DEFINITIONS REEL_VERSION="${PROJECT_VERSION}")
 reel_enable_warnings(reel)
 
 # Neither errno nor floating-point traps are used, and without them loops with calls and branches vectorise.

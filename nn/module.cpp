@@ -9,6 +9,7 @@
 #include "reel/nn/init.h"
 #include "reel/nn/slot.h"
 #include "reel/tensor/raw.h"
+#include "reel/tensor/watch.h"
 
 namespace reel {
 
@@ -65,7 +66,7 @@ void list_modules(Module& module, const std::string& name, std::vector<std::pair
 
 }  // namespace
 
-Module::Module() = default;
+Module::Module() : training_(new detail::Switch(true)) {}
 Module::Module(Module&& other) noexcept = default;
 Module::~Module() = default;
 
@@ -284,12 +285,12 @@ IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadState
 }
 
 Module& Module::train(bool mode) {
-  training_ = mode;
+  static_cast<detail::Switch&>(*training_).set(mode);
   for (const Child& each : children_) each.module->train(mode);
   return *this;
 }
 
-bool Module::is_training() const { return training_; }
+bool Module::is_training() const { return static_cast<detail::Switch&>(*training_).get(); }
 
 void Module::Walker::convert(Module& module, const std::function<Tensor(const Tensor&)>& convert) {
   const NoGrad no_grad;

@@ -201,7 +201,7 @@ class Module {
 
   std::vector<std::unique_ptr<Slot>> slots_;
   std::vector<Child> children_;
-  bool training_ = true;
+  detail::Ref<detail::RefCounted> training_;  ///< a guarded Switch
 };
 
 /// A Module that can be called like its `forward`: `struct Net : nn::Callable<Net>`. Braces cannot pass through a

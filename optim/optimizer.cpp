@@ -8,6 +8,8 @@
 #include "reel/nn/gradients.h"
 #include "reel/optim/state.h"
 #include "reel/tensor/checks.h"
+#include "reel/tensor/observer.h"
+#include "reel/tensor/watch.h"
 
 namespace reel {
 
@@ -85,12 +87,21 @@ bool ParamGroup::has(std::string_view name) const {
   return std::any_of(cells_.begin(), cells_.end(), [&](const auto& each) { return each->setting.name == name; });
 }
 
-double ParamGroup::get(std::string_view name) const { return cell(name).setting.value; }
-bool ParamGroup::is_on(std::string_view name) const { return cell(name).setting.value != 0; }
+double ParamGroup::get(std::string_view name) const {
+  detail::depend_on(cell(name));
+  return cell(name).setting.value;
+}
+
+bool ParamGroup::is_on(std::string_view name) const {
+  detail::HyperparameterCell& found = cell(name);
+  detail::depend_on(found, true);
+  return found.setting.value != 0;
+}
 
 void ParamGroup::set(std::string_view name, double value) {
   Hyperparameter& setting = cell(name).setting;
   check_value(setting, value);
+  detail::note_host_effect("setting a hyperparameter", "set it before the step");
   setting.value = value;
 }
 
@@ -126,6 +137,7 @@ ParamGroup& Optimizer::add_param_group(const std::vector<Tensor>& params, const 
     if (setting.value) group.set(setting.name, *setting.value);
   }
   for (const Tensor& parameter : params) state_->try_emplace(&parameter.impl());
+  if (!groups_.empty()) detail::invalidate_recordings();
   return groups_.emplace_back(std::move(group));
 }
 
@@ -211,6 +223,7 @@ void Optimizer::check_state_dict(const StateDict& state) const {
 
 void Optimizer::load_state_dict(const StateDict& state) {
   check_state_dict(state);
+  detail::invalidate_recordings();  // Some state may go, and be made anew by the next step.
   auto names = names_by_prefix(state);
   size_t number = 0;
   for (size_t index = 0; index < groups_.size(); ++index) {

@@ -5,6 +5,7 @@
 #include "reel/tensor/plan_cache.h"
 #include "reel/tensor/raw.h"
 #include "reel/tensor/settings.h"
+#include "reel/tensor/watch.h"
 
 namespace reel::detail {
 namespace {
@@ -66,6 +67,7 @@ const std::shared_ptr<const Plan>& plan_for(const Launch& launch) {
   if (const auto* plan = cache.find(key)) return *plan;
 
   const ObserverScope unobserved(nullptr);  // tuning launches work of its own
+  const WatcherScope unwatched(nullptr);
   if constexpr (with_cuda) {
     Run unused;
     if (launch.device.is_cuda()) cuda::enter(launch.device, unused);
@@ -142,6 +144,8 @@ void Observer::proceed(const Launch& launch) { dispatch(launch); }
 void Observer::on_host_effect(std::string_view what, std::string_view remedy) {
   if (outer_ != nullptr) outer_->on_host_effect(what, remedy);
 }
+
+bool is_observed() { return innermost_observer != nullptr; }
 
 void note_host_effect(std::string_view what, std::string_view remedy) {
   if (innermost_observer != nullptr) innermost_observer->on_host_effect(what, remedy);

@@ -8,6 +8,7 @@
 #include "reel/tensor/block_pool.h"
 #include "reel/tensor/cuda/backend.h"
 #include "reel/tensor/raw.h"
+#include "reel/tensor/watch.h"
 
 namespace reel {
 namespace detail {
@@ -84,6 +85,7 @@ class OwnedStorage final : public Storage {
   OwnedStorage(Device where, int64_t size) : memory_(memory_of(where)) {
     device = where;
     bytes = size;
+    if (current_watcher != nullptr) birth_ = current_watcher->on_birth(*this);
     if (size == 0) return;
     if (where.is_cuda() || (size >= smallest_pooled_on_cpu && size <= largest_pooled_on_cpu)) {
       block_ = memory_.pool.take(size);
@@ -109,6 +111,7 @@ class OwnedStorage final : public Storage {
 
   DeviceMemory& memory_;
   BlockPool::Block* block_ = nullptr;
+  std::shared_ptr<void> birth_;
 };
 
 struct BorrowedStorage final : Storage {

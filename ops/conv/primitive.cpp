@@ -4,6 +4,7 @@
 
 #include "reel/tensor/checks.h"
 #include "reel/tensor/settings.h"
+#include "reel/tensor/watch.h"
 
 namespace reel {
 namespace {
@@ -43,6 +44,7 @@ void gpu::set_conv_settings(const ConvSettings& settings) {
   if (settings.workspace_limit < 0) {
     detail::fail(op, "workspace_limit is {} bytes, but must not be negative", settings.workspace_limit);
   }
+  detail::invalidate_recordings();
   const std::scoped_lock lock(settings_in_force().mutex);
   settings_in_force().rules = {static_cast<detail::ConvChoice>(choice), settings.workspace_limit,
                                settings.allow_fft_and_winograd};

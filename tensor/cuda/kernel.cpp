@@ -1,5 +1,6 @@
 #include "reel/tensor/cuda/kernel.h"
 
+#include <cuda.h>
 #include <nvrtc.h>
 
 #include <algorithm>
@@ -13,8 +14,6 @@
 
 namespace reel::detail::cuda {
 namespace {
-
-using Launcher = cudaError_t (*)(const void*, dim3, dim3, void**, size_t, cudaStream_t);
 
 void check(nvrtcResult status, const char* call) {
   if (status != NVRTC_SUCCESS) fail(call, "{}", nvrtcGetErrorString(status));
@@ -96,6 +95,16 @@ cudaKernel_t load(const std::string& entry, const std::string& binary) {
   return kernel;
 }
 
+/// Asked for at run time, so that the library loads on a machine without a driver.
+decltype(&cuLaunchKernel) driver_launcher() {
+  void* function = nullptr;
+  cuda::check(
+      cudaGetDriverEntryPointByVersion("cuLaunchKernel", &function, CUDA_VERSION, cudaEnableLegacyStream, nullptr),
+      "finding cuLaunchKernel");
+  if (function == nullptr) fail("launch", "the NVIDIA driver has no cuLaunchKernel");
+  return reinterpret_cast<decltype(&cuLaunchKernel)>(function);
+}
+
 }  // namespace
 
 Kernel::Kernel(const std::string& entry, const std::string& source) {
@@ -123,9 +132,20 @@ void Kernel::launch_packed(const Grid& grid, cudaStream_t stream, void** paramet
                                                 static_cast<int>(grid.shared_bytes), current_device().index()),
                 "raising a kernel's shared memory");
   }
-  const Launcher launcher = grid.cooperative ? Launcher(cudaLaunchCooperativeKernel) : Launcher(cudaLaunchKernel);
-  cuda::check(launcher(static_cast<const void*>(handle_), dim3(static_cast<unsigned>(grid.blocks), grid.blocks_y),
-                       dim3(grid.threads, grid.threads_y), parameters, grid.shared_bytes, stream),
+  const auto blocks = static_cast<unsigned>(grid.blocks);
+  // The driver's own call saves the runtime's search for the kernel. The runtime's reports a failure in full.
+  static const auto launch_directly = driver_launcher();
+  if (!grid.cooperative &&
+      launch_directly(reinterpret_cast<CUfunction>(handle_), blocks, grid.blocks_y, 1, grid.threads, grid.threads_y, 1,
+                      static_cast<unsigned>(grid.shared_bytes), stream, parameters, nullptr) == CUDA_SUCCESS) {
+    return;
+  }
+  const dim3 all(blocks, grid.blocks_y);
+  const dim3 block(grid.threads, grid.threads_y);
+  const void* function = handle_;
+  cuda::check(grid.cooperative
+                  ? cudaLaunchCooperativeKernel(function, all, block, parameters, grid.shared_bytes, stream)
+                  : cudaLaunchKernel(function, all, block, parameters, grid.shared_bytes, stream),
               "launching a kernel");
 }
 

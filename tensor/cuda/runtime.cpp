@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "reel/tensor/cuda/backend.h"
+#include "reel/tensor/measure.h"
 
 namespace reel::detail::cuda {
 namespace {
@@ -99,6 +100,7 @@ void enter(Device device, Run& run) {
 
 void wait(Device device) {
   activate(device);
+  ++transfer_counters.waits;
   check(cudaStreamSynchronize(compute_stream()), "waiting for the GPU");
   throw_if_flagged(*current_context().fault);
 }

@@ -1,5 +1,6 @@
 #include "reel/tensor/cuda/backend.h"
 #include "reel/tensor/cuda/runtime.h"
+#include "reel/tensor/measure.h"
 
 namespace reel::detail::cuda {
 namespace {
@@ -18,6 +19,9 @@ PlanPtr prepare_transfer(Operands operands) {
   const Device to = operands[1].device();
   const int64_t bytes = operands[0].shape().numel() * element_size(operands[0].dtype());
   return make_plan("cuda", 0, [=](const Run& run) {
+    ++(from.is_cpu() ? transfer_counters.to_gpu
+       : to.is_cpu() ? transfer_counters.to_cpu
+                     : transfer_counters.between_gpus);
     if (from.is_cuda() && to.is_cuda()) {
       wait(from);
       activate(to);

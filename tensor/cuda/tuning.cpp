@@ -6,9 +6,10 @@
 #include <unordered_map>
 
 #include "reel/tensor/cuda/backend.h"
-#include "reel/tensor/cuda/kernel.h"
+#include "reel/tensor/cuda/runtime.h"
 #include "reel/tensor/disk_cache.h"
 #include "reel/tensor/expression/formula.h"
+#include "reel/tensor/measure.h"
 #include "reel/tensor/raw.h"
 #include "reel/tensor/settings.h"
 
@@ -17,35 +18,6 @@ namespace {
 
 /// A process times this many problems at most, so that shapes that keep changing do not make every step slow.
 constexpr size_t timing_budget = 512;
-
-class Event {
- public:
-  explicit Event(cudaStream_t stream) {
-    check(cudaEventCreate(&handle_), "cudaEventCreate");
-    check(cudaEventRecord(handle_, stream), "cudaEventRecord");
-  }
-  ~Event() { cudaEventDestroy(handle_); }
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
-
-  [[nodiscard]] double milliseconds_since(const Event& start) const {
-    float elapsed = 0;
-    check(cudaEventSynchronize(handle_), "cudaEventSynchronize");
-    check(cudaEventElapsedTime(&elapsed, start.handle_, handle_), "cudaEventElapsedTime");
-    return elapsed;
-  }
-
- private:
-  cudaEvent_t handle_ = nullptr;
-};
-
-/// Keeps the GPU busy while the host queues the timed runs, so that the time is the kernels' and not the launches'.
-void hold(cudaStream_t stream, int64_t cycles) {
-  const Kernel kernel("reel_hold", R"(extern "C" __global__ void reel_hold(long cycles) {
-  for (const long start = clock64(); clock64() - start < cycles;) {}
-})");
-  kernel.launch({1, 1}, stream, cycles);
-}
 
 /// Stand-ins for a launch's operands.
 class Scratch {
@@ -73,10 +45,10 @@ class Scratch {
     Run run{data_.data(), arguments, workspace->data};
     enter(device_, run);
     const auto average = [&](int runs) {
-      hold(stream_of(run), int64_t{25'000} * runs);
-      const Event start(stream_of(run));
+      stall(device_, int64_t{15} * runs);  // The time is to be the kernels', not the launches'.
+      const Mark start = mark(device_);
       for (int i = 0; i < runs; ++i) plan.run(run);
-      return Event(stream_of(run)).milliseconds_since(start) / runs;
+      return milliseconds_between(start, mark(device_)) / runs;
     };
     plan.run(run);  // The first run loads the kernels.
     const double rough = average(1);

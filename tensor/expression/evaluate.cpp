@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "reel/tensor/checks.h"
-#include "reel/tensor/dispatch.h"
+#include "reel/tensor/cpu_scalar.h"
 #include "reel/tensor/expression/primitive.h"
 #include "reel/tensor/raw.h"
 
@@ -12,22 +12,6 @@ namespace {
 
 bool is_tensor(const Input& input) { return input.kind == Input::Kind::tensor; }
 bool is_cpu_scalar(const Tensor& tensor) { return tensor.dim() == 0 && !tensor.is_cuda(); }
-
-/// A CPU tensor without dimensions, as a number for a GPU's kernel.
-class CpuScalar final : public ValueSource {
- public:
-  explicit CpuScalar(const Tensor& tensor) : tensor_(alias(tensor, layout_of(tensor))) {}
-
-  int64_t next() override {
-    return dispatch_all(tensor_.dtype(), [&]<class T>() {
-      const T value = *reinterpret_cast<const T*>(reads(tensor_).address());
-      return is_real_type<T> ? HostValue::real(convert<double>(value)).bits : convert<int64_t>(value);
-    });
-  }
-
- private:
-  Tensor tensor_;
-};
 
 Device device_of(const char* op, const Inputs& inputs, std::optional<Device> device) {
   bool has_cpu_scalar = false;

@@ -1,0 +1,8 @@
+#pragma once
+
+namespace reel::detail {
+
+/// Forgets the weights that this thread's Autocast has cast.
+void clear_cast_cache();
+
+}  // namespace reel::detail

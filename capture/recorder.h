@@ -1,0 +1,21 @@
+#pragma once
+
+#include "reel/capture/arguments.h"
+#include "reel/capture/capture.h"
+#include "reel/capture/host_state.h"
+#include "reel/capture/program.h"
+
+namespace reel::detail::capture {
+
+/// What one call of a step did.
+struct Trace {
+  Program program;
+  HostState host;
+  std::vector<Tensor> results;  ///< copies, without history
+  std::string refusal;          ///< why no replay could repeat it; empty if one can
+};
+
+/// Runs the step as usual, and notes all that it does.
+Trace trace(const CapturedStep::Body& body, const Arguments& arguments);
+
+}  // namespace reel::detail::capture
