@@ -1,7 +1,8 @@
 #include "reel/autograd/derivative.h"
 
 #include <algorithm>
-#include <set>
+
+#include "reel/tensor/intern.h"
 
 namespace reel::detail {
 namespace {
@@ -10,14 +11,6 @@ struct DerivativeCache {
   std::mutex mutex;
   std::map<Situation, Derivative> derivatives;
 };
-
-/// "name_backward", as a string that lives for ever.
-const char* backward_name(const char* name) {
-  static auto* names = new std::set<std::string>;
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  return names->insert(fmt::format("{}_backward", name)).first->c_str();
-}
 
 /// Which terms vary along a row, given which inputs do.
 std::vector<bool> varying_terms(const Graph& graph, const std::function<bool(size_t)>& input_varies) {
@@ -100,7 +93,7 @@ const Derivative& Derivative::of(FormulaState& formula, const Situation& situati
 }
 
 Derivative::Derivative(const FormulaState& formula, const Situation& situation)
-    : gradients(formula.inputs), name_(backward_name(formula.name)) {
+    : gradients(formula.inputs), name_(intern(fmt::format("{}_backward", formula.name))) {
   const Tracing tracing(graph_);
   const std::vector<NodeId> nodes =
       (formula.derivative.outputs.empty() ? differentiate : given_derivative)(formula, situation, graph_);

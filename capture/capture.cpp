@@ -93,8 +93,10 @@ struct CapturedStep::State {
     Key meeting = key;
     if (met.insert(hash_of(meeting << trace.host.signature() << recordings_epoch())).second) return;
     if (!trace.refusal.empty()) fail("capture", "{}", trace.refusal);
+    const bool fuses = mode == Mode::on && options.fuse;
+    if (fuses) capture::rename_overwritten(trace.program);
     if (mode != Mode::verify) capture::drop_dead_work(trace.program);
-    if (mode == Mode::on && options.fuse) capture::fuse_expressions(trace.program);
+    if (fuses) capture::fuse_expressions(trace.program);
     recordings.push_back({key, std::move(trace.host), capture::Replayer(std::move(trace.program))});
     ++made;
   }

@@ -47,7 +47,7 @@ class CapturedStep {
 template <class T>
 concept TensorSequence = std::is_same_v<T, std::vector<Tensor>> || std::is_same_v<T, TensorList>;
 template <class T>
-concept TupleLike = requires { std::tuple_size<T>::value; };
+concept HasTupleSize = requires { std::tuple_size<T>::value; };
 
 /// Lists the tensors in `value`, and all else about it as integers.
 template <class T>
@@ -57,7 +57,7 @@ void take_apart(const T& value, std::vector<Tensor>& tensors, std::vector<int64_
   } else if constexpr (TensorSequence<T>) {
     scalars.push_back(static_cast<int64_t>(value.size()));
     tensors.insert(tensors.end(), value.begin(), value.end());
-  } else if constexpr (TupleLike<T>) {
+  } else if constexpr (HasTupleSize<T>) {
     std::apply([&](const auto&... parts) { (take_apart(parts, tensors, scalars), ...); }, value);
   } else if constexpr (std::is_floating_point_v<T>) {
     scalars.push_back(std::bit_cast<int64_t>(static_cast<double>(value)));
@@ -75,7 +75,7 @@ void replace_tensors(T& value, const Tensor*& next) {
     value = *next++;
   } else if constexpr (TensorSequence<T>) {
     for (Tensor& tensor : value) tensor = *next++;
-  } else if constexpr (TupleLike<T>) {
+  } else if constexpr (HasTupleSize<T>) {
     std::apply([&](auto&... parts) { (replace_tensors(parts, next), ...); }, value);
   }
 }
@@ -83,7 +83,7 @@ void replace_tensors(T& value, const Tensor*& next) {
 /// A number or a length inside a result would be frozen by a replay.
 template <class T>
 inline constexpr bool only_tensors = std::is_same_v<T, Tensor>;
-template <TupleLike T>
+template <HasTupleSize T>
 inline constexpr bool only_tensors<T> = []<size_t... I>(std::index_sequence<I...>) {
   return (only_tensors<std::tuple_element_t<I, T>> && ...);
 }(std::make_index_sequence<std::tuple_size_v<T>>());

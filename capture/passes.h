@@ -5,6 +5,9 @@
 // What is done to a recording before it is replayed, in this order.
 namespace reel::detail::capture {
 
+/// Gives a temporary that is wholly overwritten a new buffer, so that a write in place is like any other.
+void rename_overwritten(Program& program);
+
 /// Drops the instructions, and the outputs of expressions, whose results nothing reads.
 void drop_dead_work(Program& program);
 

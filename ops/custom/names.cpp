@@ -1,10 +1,7 @@
 #include "reel/ops/custom/names.h"
 
-#include <mutex>
-#include <set>
-#include <string>
-
 #include "reel/tensor/error.h"
+#include "reel/tensor/intern.h"
 
 namespace reel::detail {
 
@@ -13,11 +10,7 @@ const char* lasting_name(std::string_view op, std::string_view name) {
   if (name.empty() || name.find_first_not_of(allowed) != std::string_view::npos || (name[0] >= '0' && name[0] <= '9')) {
     fail(op, "the name \"{}\" must be made of ASCII letters, digits and underscores, and not start with a digit", name);
   }
-  static std::mutex mutex;
-  static auto& names = *new std::set<std::string, std::less<>>;  // never destroyed: static tensors may outlive it
-  const std::lock_guard lock(mutex);
-  const auto found = names.find(name);
-  return (found != names.end() ? found : names.emplace(name).first)->c_str();
+  return intern(name);
 }
 
 }  // namespace reel::detail

@@ -46,7 +46,6 @@ class Splitter {
     const auto read = [&](Port port) {
       port.per_row = false;  // or each part would look for a copy of its own
       problem.inputs.push_back(port);
-      problem.inputs.back().per_row = false;  // or each part would look for a value of its own
       return problem.graph.add_input(problem.inputs.size() - 1, port.dtype);
     };
     made.ids = problem.graph.splice(whole_.graph, [&](NodeId id, Term term) {

@@ -1,0 +1,239 @@
+#include "reel/capture/kernel.h"
+
+#include <algorithm>
+
+#include "reel/tensor/cuda/backend.h"
+#include "reel/tensor/expression/primitive.h"
+#include "reel/tensor/intern.h"
+#include "reel/tensor/raw.h"
+
+namespace reel::detail::capture {
+namespace {
+
+using End = Kernel::End;
+
+/// A typed expression with its ports. Only the operands' alignment is left open.
+class FusedExpression final : public PrimitiveOf<FusedExpression> {
+ public:
+  FusedExpression(const char* label, Problem problem) : name_(label), problem_(std::move(problem)) {}
+
+  [[nodiscard]] const char* name() const override { return name_; }
+  void describe(Key& key) const override { key << id_; }
+  [[nodiscard]] PlanPtr prepare_cpu(Operands operands) const override {
+    return cpu::prepare_expression(sweep(operands));
+  }
+  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands)
+                   const override { return cuda::prepare_expression(name_, sweep(operands)); })
+
+ private:
+  [[nodiscard]] Sweep sweep(Operands operands) const {
+    Problem problem = problem_;
+    for (auto* ports : {&problem.inputs, &problem.outputs}) {
+      for (Port& port : *ports) {
+        if (port.is_memory()) port.alignment = operands[port.index].alignment();
+      }
+    }
+    return Sweep(problem);
+  }
+
+  static inline std::atomic<uint64_t> next_id_ = 0;
+  uint64_t id_ = next_id_++;
+  const char* name_;
+  Problem problem_;
+};
+
+bool has_reduction(const Graph& graph) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (is_reduction(graph[id].op)) return true;
+  }
+  return false;
+}
+
+/// A run of a kernel's dimensions through which all of its ends step evenly.
+struct Axis {
+  int64_t size;
+  size_t innermost_dim;
+  int64_t reach = 0;  ///< the largest coordinate that the other space gets to
+};
+
+}  // namespace
+
+std::optional<Kernel> Kernel::of(const Instruction& instruction) {
+  const auto* expression = dynamic_cast<const Expression*>(instruction.primitive.get());
+  if (expression == nullptr || expression->shape.numel() == 0) return {};
+  const Ref<Storage> anywhere = borrow_storage(Device::cpu(), nullptr, 0);
+  std::vector<Operand> operands;
+  for (const Use& use : instruction.uses)
+    operands.push_back(use.buffer != none ? Operand{anywhere.get(), &use.layout} : Operand());
+  const Problem problem = expression->problem(operands);
+
+  Kernel kernel{problem.graph, {}, {}, problem.shape, problem.over, instruction.device, instruction.ops};
+  const auto end_of = [&](const Port& port) {
+    End end{.kind = End::Kind::position, .dtype = port.dtype, .strides = port.strides, .per_row = port.per_row};
+    for (size_t d = 0; d < problem.shape.size(); ++d) end.strides[d] *= problem.shape[d] > 1 ? 1 : 0;
+    if (port.kind == Port::Kind::argument) {
+      end.kind = End::Kind::number;
+      end.number = instruction.numbers[port.index];
+    } else if (port.is_memory()) {
+      end.kind = End::Kind::memory;
+      end.buffer = instruction.uses[port.index].buffer;
+      end.offset = instruction.uses[port.index].layout.offset;
+    }
+    return end;
+  };
+  std::transform(problem.inputs.begin(), problem.inputs.end(), std::back_inserter(kernel.inputs), end_of);
+  std::transform(problem.outputs.begin(), problem.outputs.end(), std::back_inserter(kernel.outputs), end_of);
+  kernel.tidy();
+  std::sort(kernel.over.begin(), kernel.over.end());
+  // Reductions over no dimension would take on the rows of whatever they joined.
+  if (!kernel.has_rows() && has_reduction(kernel.graph)) return {};
+  return kernel;
+}
+
+Problem Kernel::problem() const {
+  Problem made{graph, {}, {}, shape, over};
+  int64_t operands = 0;
+  int64_t arguments = 0;
+  const auto port_of = [&](const End& end) {
+    Port port{.kind = Port::Kind::position, .dtype = end.dtype, .strides = end.strides, .per_row = end.per_row};
+    if (end.kind != End::Kind::position) {
+      port.kind = end.is_memory() ? Port::Kind::operand : Port::Kind::argument;
+      port.index = end.is_memory() ? operands++ : arguments++;
+    }
+    return port;
+  };
+  for (const End& end : inputs) made.inputs.push_back(port_of(end));
+  for (const End& end : outputs) made.outputs.push_back(port_of(end));
+  return made;
+}
+
+Instruction Kernel::to_instruction() const {
+  std::string name;
+  for (size_t i = 0; i < std::min<size_t>(ops.size(), 4); ++i) name += fmt::format("{}{}", i > 0 ? "+" : "", ops[i]);
+  Instruction instruction{
+      std::make_shared<FusedExpression>(intern(name), problem()), {}, {}, device, device.is_cpu(), ops};
+  for (const End& end : inputs) {
+    if (end.is_memory()) instruction.uses.push_back({end.buffer, layout_of(end), Access::read});
+    if (end.kind == End::Kind::number) instruction.numbers.push_back(end.number);
+  }
+  for (const End& end : outputs) instruction.uses.push_back({end.buffer, layout_of(end), Access::write});
+  return instruction;
+}
+
+NodeId Kernel::read(const End& end) {
+  const auto position = static_cast<size_t>(
+      std::find_if(inputs.begin(), inputs.end(), [&](const End& other) { return other.matches(end); }) -
+      inputs.begin());
+  if (position == inputs.size()) inputs.emplace_back(end).per_row = false;
+  return graph.add_input(position, math_dtype(end.dtype));
+}
+
+void Kernel::tidy() {
+  std::vector<size_t> used;
+  graph = graph.pruned(used);
+  const std::vector<End> before = std::exchange(inputs, {});
+  for (const size_t position : used) inputs.push_back(before[position]);
+  const bool has_row_output = std::any_of(outputs.begin(), outputs.end(), [](const End& end) { return end.per_row; });
+  if (!has_row_output && !has_reduction(graph)) over.clear();
+  for (End& output : outputs) output.per_row = output.per_row && has_rows();
+}
+
+std::optional<Kernel> Kernel::moved_to(const Shape& space, const End& own, const End& seen) const {
+  if (!is_dense({shape, own.strides}) || own.dtype != seen.dtype || seen.offset < own.offset) return {};
+  Kernel moved = *this;
+  moved.shape = space;
+  std::vector<End*> ends;
+  for (auto* list : {&moved.inputs, &moved.outputs}) {
+    for (End& end : *list) ends.push_back(&end);
+  }
+
+  std::vector<Axis> axes;  // innermost first
+  Dims dims;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (shape[d] > 1) dims.push_back(static_cast<int64_t>(d));
+  }
+  std::sort(dims.begin(), dims.end(), [&](int64_t a, int64_t b) { return own.strides[a] < own.strides[b]; });
+  for (const size_t d : dims) {
+    const auto continues = [&](const End* end) {
+      return end->strides[d] == end->strides[axes.back().innermost_dim] * axes.back().size;
+    };
+    if (axes.empty() || !std::all_of(ends.begin(), ends.end(), continues)) axes.push_back({1, d});
+    axes.back().size *= shape[d];
+  }
+
+  // Each step in the other space, and its start, must be steps along these axes that never carry into the next.
+  std::vector<Strides> strides(ends.size(), Strides(space.size(), 0));
+  int64_t start = seen.offset - own.offset;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    const int64_t unit = own.strides[axis->innermost_dim];
+    axis->reach = start / unit;
+    start %= unit;
+    for (End* end : ends) {
+      if (axis->reach > 0 && end->kind == End::Kind::position) return {};
+      end->offset += axis->reach * end->strides[axis->innermost_dim];
+    }
+  }
+  for (size_t d = 0; d < space.size(); ++d) {
+    if (seen.strides[d] == 0) continue;
+    const auto axis = std::find_if(axes.rbegin(), axes.rend(), [&](const Axis& each) {
+      return own.strides[each.innermost_dim] <= seen.strides[d];
+    });
+    if (axis == axes.rend() || seen.strides[d] % own.strides[axis->innermost_dim] != 0) return {};
+    const int64_t step = seen.strides[d] / own.strides[axis->innermost_dim];
+    axis->reach += step * (space[d] - 1);
+    for (size_t e = 0; e < ends.size(); ++e) strides[e][d] = step * ends[e]->strides[axis->innermost_dim];
+  }
+  if (start != 0 || std::any_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.reach >= axis.size; }))
+    return {};
+  for (size_t e = 0; e < ends.size(); ++e) ends[e]->strides = strides[e];
+  return moved;
+}
+
+std::optional<Kernel> Kernel::recipe_for(size_t index) const {
+  if (outputs[index].per_row) return {};
+  Kernel recipe{{}, {}, {outputs[index]}, shape, {}, device, ops};
+  const std::vector<NodeId> ids = recipe.graph.splice(graph, [&](NodeId id, const Term& term) {
+    if (term.op == Op::input) return recipe.read(inputs[term.detail]);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].per_row && graph.outputs[i] == id && outputs[i].dtype == term.type) return recipe.read(outputs[i]);
+    }
+    return no_node;
+  });
+  recipe.graph.outputs = {ids[graph.outputs[index]]};
+  recipe.tidy();
+  if (has_reduction(recipe.graph)) return {};
+  return recipe;
+}
+
+Layout Kernel::layout_of(const End& end) const {
+  Layout layout{shape, end.strides, end.offset, end.dtype};
+  for (size_t d = 0; d < shape.size(); ++d) layout.shape[d] = end.strides[d] == 0 ? 1 : shape[d];
+  return layout;
+}
+
+int64_t Kernel::traffic() const {
+  const auto bytes_of = [&](const Port& port) {
+    return port.is_memory() ? layout_of({.strides = port.strides}).shape.numel() * element_size(port.dtype) : 0;
+  };
+  const Problem whole = problem();
+  int64_t bytes = 0;
+  for (const auto* ports : {&whole.inputs, &whole.outputs}) {
+    for (const Port& port : *ports) bytes += bytes_of(port);
+  }
+  if (!has_rows()) return bytes;
+
+  constexpr int64_t longest_held_row = 8192;
+  const Sweep sweep(whole);
+  if (sweep.row_is_inner && sweep.row_length() <= longest_held_row) return bytes;
+  std::vector<bool> is_loaded(sweep.graph.size());
+  for (const Pass& pass : sweep.passes) {
+    for (const NodeId id : pass.varying) {
+      if (sweep.graph[id].op != Op::input) continue;
+      if (is_loaded[id]) bytes += bytes_of(whole.inputs[sweep.graph[id].detail]);
+      is_loaded[id] = true;
+    }
+  }
+  return bytes;
+}
+
+}  // namespace reel::detail::capture

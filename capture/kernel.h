@@ -1,0 +1,67 @@
+#pragma once
+
+#include <optional>
+
+#include "reel/capture/program.h"
+#include "reel/tensor/expression/sweep.h"
+
+namespace reel::detail::capture {
+
+/// An expression's instruction, opened up so that it can be joined with another.
+struct Kernel {
+  /// What an input term reads, or where an output goes.
+  struct End {
+    enum class Kind : uint8_t { memory, number, position };
+
+    Kind kind = Kind::memory;
+    int buffer = none;
+    DType dtype = int64;
+    int64_t offset = 0;
+    Strides strides{};  ///< over the kernel's shape; 0 along a dimension of size 1
+    Number number{};
+    bool per_row = false;  ///< of an output
+
+    [[nodiscard]] bool is_memory() const { return kind == Kind::memory; }
+    /// Whether both give each element of the space the same address or value.
+    [[nodiscard]] bool matches(const End& other) const {
+      return kind == other.kind && buffer == other.buffer && dtype == other.dtype && offset == other.offset &&
+             strides == other.strides && number == other.number;
+    }
+  };
+
+  /// Nothing if the instruction is no expression.
+  static std::optional<Kernel> of(const Instruction& instruction);
+  [[nodiscard]] Instruction to_instruction() const;
+
+  /// A term that reads `end`.
+  NodeId read(const End& end);
+  /// Drops the terms and inputs that no output needs, and the rows if nothing needs those.
+  void tidy();
+
+  /// The same work over `space`, for a kernel without rows. `own` is one of its ends, and `seen` the same elements of
+  /// memory as a kernel over `space` addresses them. Nothing if its other ends have no strides in that space.
+  [[nodiscard]] std::optional<Kernel> moved_to(const Shape& space, const End& own, const End& seen) const;
+
+  /// Output number `index` alone, computed from the inputs and the outputs that are per row, with no reduction.
+  [[nodiscard]] std::optional<Kernel> recipe_for(size_t index) const;
+
+  /// The elements of memory that an end touches.
+  [[nodiscard]] Layout layout_of(const End& end) const;
+  /// For a tidy kernel: the bytes that it moves, with those of a row that is too long for registers counted for each
+  /// pass.
+  [[nodiscard]] int64_t traffic() const;
+  [[nodiscard]] bool has_rows() const { return !over.empty(); }
+
+  Graph graph;  ///< typed
+  std::vector<End> inputs;
+  std::vector<End> outputs;
+  Shape shape;
+  Dims over;
+  Device device;
+  std::vector<const char*> ops;
+
+ private:
+  [[nodiscard]] Problem problem() const;
+};
+
+}  // namespace reel::detail::capture

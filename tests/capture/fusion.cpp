@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <random>
+
+#include "reel/autograd/autocast.h"
+#include "reel/autograd/backward.h"
+#include "reel/capture/capture.h"
+#include "reel/ops/activation/activation.h"
+#include "reel/ops/creation/creation.h"
+#include "reel/ops/dropout/dropout.h"
+#include "reel/ops/elementwise/elementwise.h"
+#include "reel/ops/norm/norm.h"
+#include "reel/ops/random/random.h"
+#include "support/testing.h"
+
+using namespace reel;
+
+namespace {
+
+/// A random program over tensors that broadcast to [4, 6, 8]. Returns some of its values, and the weights' gradients.
+std::vector<Tensor> random_program(unsigned seed, const std::vector<Tensor>& weights, const Tensor& state) {
+  std::mt19937 random(seed);
+  std::vector<Tensor> values = weights;
+  values.push_back(state.clone());
+  for (int step = 0; step < 14; ++step) {
+    const Tensor a = values[values.size() - 1 - random() % 3];
+    const Tensor b = values[random() % values.size()];
+    const Tensor whole = a.expand({4, 6, 8});
+    const int64_t dim = random() % 3;
+    const std::function<Tensor()> moves[] = {
+        [&] { return a + b; },
+        [&] { return a * b.tanh(); },
+        [&] { return (a - b).relu_().mul(0.5); },
+        [&] { return whole.mean(dim, {.keepdim = true}); },
+        [&] { return whole.amax({0, 2}, {.keepdim = true}) * 0.5; },
+        [&] { return whole.softmax(dim); },
+        [&] { return dropout(whole); },
+        [&] { return layer_norm(whole + weights[0], {8}, weights[1], {}); },
+        [&] { return batch_norm(whole + weights[0], {}, {}, {}, {}, {.training = true}); },
+        [&] { return whole.transpose(0, 2).contiguous().sin().transpose(0, 2); },
+        [&] { return whole.reshape({24, 8}).sigmoid().reshape({4, 6, 8}); },
+        [&] { return whole.narrow(dim, 1, 1).cos(); },
+        [&] { return whole.matmul(weights[0][0].t()).sum(2, {.keepdim = true}).tanh(); },
+        [&] {
+          Tensor copy = whole.clone();
+          copy.narrow(dim, 0, 2).add_(b.mean());
+          return copy;
+        },
+        [&] {
+          state.mul_(0.5).add_(whole.detach());
+          return a + state.clone();
+        }};
+    values.push_back(moves[random() % std::size(moves)]());
+  }
+  const Tensor loss = values.back().sum() + values[random() % values.size()].square().mean() + weights[0].mean();
+  std::vector<Tensor> results = autograd::grad({loss}, weights, {.allow_unused = true});
+  results.push_back(values[random() % values.size()]);
+  return results;
+}
+
+int64_t launches_of(const std::string& description) {
+  return std::count(description.begin(), description.end(), '\n') - 1;
+}
+
+}  // namespace
+
+DEVICE_TEST("random programs give the same results and gradients fused and unfused") {
+  int64_t launches[2] = {};
+  for (unsigned seed = 0; seed < (default_device().is_cuda() ? 8 : 300); ++seed) {
+    INFO("program ", seed);
+    std::vector<Tensor> outcomes[2];
+    for (const bool fuse : {false, true}) {
+      manual_seed(seed);
+      std::vector<Tensor> weights;
+      for (const Shape& shape : {Shape{4, 6, 8}, Shape{8}, Shape{6, 1}})
+        weights.push_back(randn(shape, {.dtype = float64, .requires_grad = true}));
+      const Tensor state = randn({4, 6, 8}, {.dtype = float64});
+      auto step = capture([&] { return random_program(seed, weights, state); }, {.fuse = fuse});
+      for (int call = 0; call < 4; ++call) outcomes[fuse] = step();
+      outcomes[fuse].push_back(state);
+      REQUIRE(step.replays() == 2);
+      launches[fuse] += launches_of(step.describe());
+    }
+    for (size_t i = 0; i < outcomes[0].size(); ++i) CHECK_CLOSE(outcomes[1][i], outcomes[0][i], 1e-9);
+  }
+  CHECK(launches[1] < launches[0] * 2 / 3);
+}
+
+DEVICE_TEST("batch norm, add and ReLU become one launch in each direction, and round as they did") {
+  const Tensor x = randn({16, 32, 24, 24}, {.dtype = bfloat16}).contiguous(channels_last).requires_grad_();
+  const Tensor weight = randn({32}, {.requires_grad = true});
+  const auto block = [&](const Tensor& skip, const Tensor& gradient) {
+    Tensor y = batch_norm(x, {}, {}, weight, {}, {.training = true});
+    y += skip;
+    std::vector<Tensor> results = autograd::grad({y.relu_()}, {x, weight}, {.grad_outputs = {gradient}});
+    results.push_back(y);
+    return results;
+  };
+  auto fast = capture(block);
+  const Tensor skip = randn_like(x);
+  const Tensor gradient = randn_like(x);
+  for (int call = 0; call < 2; ++call) fast(skip, gradient);
+  const std::vector<Tensor> fused = fast(skip, gradient);
+  const std::vector<Tensor> eager = block(skip, gradient);
+  for (size_t i = 0; i < eager.size(); ++i) CHECK_CLOSE(fused[i], eager[i], 1e-3);
+  INFO(fast.describe());
+  CHECK(launches_of(fast.describe()) <= 2);
+}
