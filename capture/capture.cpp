@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "reel/autograd/autocast.h"
+#include "reel/autograd/cast_cache.h"
 #include "reel/capture/recorder.h"
 #include "reel/capture/replayer.h"
 #include "reel/tensor/checks.h"
@@ -91,7 +92,9 @@ struct CapturedStep::State {
   void consider(const Key& key, capture::Trace& trace) {
     if (met.size() >= most_remembered) met.clear();
     Key meeting = key;
-    if (met.insert(hash_of(meeting << trace.host.signature() << recordings_epoch())).second) return;
+    // A host effect, such as stepping a schedule, may itself change the signature from call to call.
+    const uint64_t signature = trace.has_host_effect ? 0 : trace.host.signature();
+    if (met.insert(hash_of(meeting << signature << recordings_epoch())).second) return;
     if (!trace.refusal.empty()) fail("capture", "{}", trace.refusal);
     const bool fuses = mode == Mode::on && options.fuse;
     if (fuses) capture::rename_overwritten(trace.program);
@@ -150,6 +153,7 @@ std::vector<Tensor> CapturedStep::call(const std::vector<Tensor>& tensors, const
   const Arguments arguments(tensors);
   Key key;
   write_key(key, arguments, scalars);
+  clear_cast_cache();  // A replay casts the weights that it finds, and the cache would keep replaced ones alive.
   Recording* recording = state_->find(key, arguments);
   if (recording != nullptr && state_->mode != Mode::verify) return state_->replay(*recording, arguments);
   if (recording == nullptr && !state_->may_record()) return run_eagerly(body, tensors);

@@ -49,6 +49,7 @@ void HostState::note_gradient(Leaf& leaf, bool is_write) {
   if (!is_new) return;
   Gradient& gradient = gradients.emplace_back(Gradient{&leaf, !is_write});
   if (is_write || !leaf.gradient.defined()) return;
+  seen_.try_emplace(&leaf.gradient.impl());  // It is guarded here, not as a tensor that the step closed over.
   gradient.storage_before = leaf.gradient.impl().storage.get();
   gradient.layout_before = layout_of(leaf.gradient);
 }

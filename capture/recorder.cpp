@@ -150,6 +150,7 @@ class Recorder final : public Observer, public Watcher {
   }
 
   void on_host_effect(std::string_view what, std::string_view remedy) override {
+    trace_.has_host_effect = true;
     refuse(fmt::format("a replay cannot repeat {}; {}", what, remedy));
     Observer::on_host_effect(what, remedy);
   }
@@ -222,7 +223,6 @@ class Recorder final : public Observer, public Watcher {
 
 Trace trace(const CapturedStep::Body& body, const Arguments& arguments) {
   Trace made;
-  clear_cast_cache();  // A replay must cast the weights that it finds.
   {
     Recorder recorder(made);
     std::vector<Tensor> returned = body(recorder.stand_ins(arguments));

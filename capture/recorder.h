@@ -13,6 +13,7 @@ struct Trace {
   HostState host;
   std::vector<Tensor> results;  ///< copies, without history
   std::string refusal;          ///< why no replay could repeat it; empty if one can
+  bool has_host_effect = false;
 };
 
 /// Runs the step as usual, and notes all that it does.
