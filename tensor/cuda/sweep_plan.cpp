@@ -67,7 +67,9 @@ int64_t splits_for(const Sweep& sweep) {
   const int64_t resident_blocks = 2048 / mapping.threads * properties().multiprocessors;
   const int64_t batches = mapping.row_vectors / (mapping.lanes * largest_batch);
   if (mapping.blocks() * 2 > resident_blocks || batches < 8) return 1;
-  return std::min(resident_blocks / mapping.blocks(), batches / 2);
+  // Sums down columns reach the memory's speed with a quarter of the blocks, which leaves fewer parts to join.
+  const int64_t wanted_blocks = mapping.vector_dim < sweep.outer_rank ? resident_blocks / 4 : resident_blocks;
+  return std::clamp<int64_t>(wanted_blocks / mapping.blocks(), 2, batches / 2);
 }
 
 class SweepKernel {

@@ -165,8 +165,11 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
   void locate_rows() {
     const int per_block = map_.threads / map_.lanes;
     line("const I lane = threadIdx.x {} {};", along_rows_ ? "%" : "/", along_rows_ ? map_.lanes : per_block);
-    line("I group = I{{blockIdx.x}} * {} + threadIdx.x {} {};", per_block, along_rows_ ? "/" : "%",
-         along_rows_ ? map_.lanes : per_block);
+    // The stores of split rows start at the end, which the reduction before them has just left in the L2 cache.
+    const auto is_joined = [](const Port& port) { return port.kind == Port::Kind::workspace; };
+    const bool backwards = sweep_.passes.empty() && std::any_of(sweep_.inputs.begin(), sweep_.inputs.end(), is_joined);
+    line("I group = I{{{}blockIdx.x}} * {} + threadIdx.x {} {};", backwards ? "gridDim.x - 1 - " : "", per_block,
+         along_rows_ ? "/" : "%", along_rows_ ? map_.lanes : per_block);
     line("const bool live = group < {};", number("groups", map_.groups));
     // A spare thread must still take part in the merges, so it walks an empty row.
     line("if (!live) {};", map_.lanes == 1 ? "return" : "group = 0");
