@@ -21,7 +21,8 @@ Tensor run(const Setup& setup, const Tensor& source, bool transposed) {
   check_shape(setup.op, shape);
   const Tensor from = packed(source, setup.format);
   const Tensor to = allocate(shape, source.dtype(), source.device(), setup.format);
-  const KernelShape work{setup.op, to.numel(), 16};
+  const int64_t volume = transposed ? setup.map.input_volume() : setup.map.output_volume();
+  const KernelShape work{setup.op, ceil_div(setup.map.outer, volumes_per_item) * volume, 64};
   if (transposed) {
     dispatch_floating(to.dtype(), [&]<class T>() { launch_kernel(work, RemapBackward<T>{setup.map}, from, to); });
   } else {
@@ -37,8 +38,8 @@ Tensor run(const Setup& setup, const Tensor& source, bool transposed) {
 
 Tensor remap(const char* op, const Tensor& input, int64_t rank, const std::array<AxisMap, 3>& axes) {
   const MemoryFormat format = window_format(input, rank);
-  return run({op, rank, format, {{axes[0], axes[1], axes[2]}, Volumes(input.shape(), rank, format).inner}}, input,
-             false);
+  const Volumes volumes(input.shape(), rank, format);
+  return run({op, rank, format, {{axes[0], axes[1], axes[2]}, volumes.outer, volumes.inner}}, input, false);
 }
 
 }  // namespace reel::detail

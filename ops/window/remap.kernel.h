@@ -49,10 +49,21 @@ struct AxisMap {
   }
 };
 
+/// Finding an element's source costs more than moving it, so one item serves the same place in this many volumes.
+inline constexpr int volumes_per_item = 8;
+
 /// A map between packed arrays [outer, depth, height, width, inner].
 struct Remapping {
   AxisMap axes[3];
+  int64_t outer;
   int64_t inner;
+
+  [[nodiscard]] int64_t input_volume() const { return axes[0].inputs * axes[1].inputs * axes[2].inputs * inner; }
+  [[nodiscard]] int64_t output_volume() const { return axes[0].outputs * axes[1].outputs * axes[2].outputs * inner; }
+  /// How many volumes there are in the batch of them that starts at `first`.
+  [[nodiscard]] int volumes_from(int64_t first) const {
+    return static_cast<int>(smaller_of<int64_t>(outer - first, volumes_per_item));
+  }
 };
 
 template <class T>
@@ -61,15 +72,27 @@ struct Remap {
   Remapping map;
 
   void operator()(int64_t item, const View<const T>& input, const View<T>& output) const {
-    int64_t outer = item;
-    int64_t offset = peel(outer, map.inner);
+    const int64_t place = peel(item, map.output_volume());
+    const int64_t first = item * volumes_per_item;
+    int64_t rest = place;
+    int64_t offset = peel(rest, map.inner);
     int64_t stride = map.inner;
     REEL_UNROLL
     for (int d = 2; d >= 0; --d) {
-      offset += stride * map.axes[d].source(peel(outer, map.axes[d].outputs));
+      offset += stride * map.axes[d].source(peel(rest, map.axes[d].outputs));
       stride *= map.axes[d].inputs;
     }
-    output.data[item] = input.data[outer * stride + offset];
+    // All loads come before the stores, which could alias them, so that they are in flight together.
+    const int count = map.volumes_from(first);
+    T values[volumes_per_item] = {};
+    REEL_UNROLL
+    for (int i = 0; i < volumes_per_item; ++i) {
+      if (i < count) values[i] = input.data[(first + i) * stride + offset];
+    }
+    REEL_UNROLL
+    for (int i = 0; i < volumes_per_item; ++i) {
+      if (i < count) output.data[(first + i) * map.output_volume() + place] = values[i];
+    }
   }
 };
 
@@ -80,20 +103,30 @@ struct RemapBackward {
   Remapping map;
 
   void operator()(int64_t item, const View<const T>& gradient, const View<T>& result) const {
-    int64_t outer = item;
-    const int64_t lane = peel(outer, map.inner);
-    const int64_t column = peel(outer, map.axes[2].inputs);
-    const int64_t row = peel(outer, map.axes[1].inputs);
-    const int64_t layer = peel(outer, map.axes[0].inputs);
-    Math<T> sum = 0;
+    const int64_t place = peel(item, map.input_volume());
+    const int64_t first = item * volumes_per_item;
+    const int count = map.volumes_from(first);
+    int64_t layer = place;
+    const int64_t lane = peel(layer, map.inner);
+    const int64_t column = peel(layer, map.axes[2].inputs);
+    const int64_t row = peel(layer, map.axes[1].inputs);
+    const T* volumes = gradient.data + first * map.output_volume() + lane;
+    Math<T> sums[volumes_per_item] = {};
     map.axes[0].for_each_copy(layer, [&](int64_t d) {
       map.axes[1].for_each_copy(row, [&](int64_t h) {
-        const int64_t line = ((outer * map.axes[0].outputs + d) * map.axes[1].outputs + h) * map.axes[2].outputs;
-        map.axes[2].for_each_copy(
-            column, [&](int64_t w) { sum += convert<Math<T>>(gradient.data[(line + w) * map.inner + lane]); });
+        map.axes[2].for_each_copy(column, [&](int64_t w) {
+          const T* copy = volumes + ((d * map.axes[1].outputs + h) * map.axes[2].outputs + w) * map.inner;
+          REEL_UNROLL
+          for (int i = 0; i < volumes_per_item; ++i) {
+            if (i < count) sums[i] += convert<Math<T>>(copy[i * map.output_volume()]);
+          }
+        });
       });
     });
-    result.data[item] = convert<T>(sum);
+    REEL_UNROLL
+    for (int i = 0; i < volumes_per_item; ++i) {
+      if (i < count) result.data[(first + i) * map.input_volume() + place] = convert<T>(sums[i]);
+    }
   }
 };
 

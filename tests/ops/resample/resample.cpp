@@ -62,6 +62,16 @@ DEVICE_TEST("each mode of pad") {
   CHECK_VALUES(pad(x.to(uint8), {-1, 1}, {.mode = "circular"}), {2, 3, 2});
 }
 
+DEVICE_TEST("copies and their gradients reach every one of many volumes") {
+  for (const MemoryFormat format : {contiguous_format, channels_last}) {
+    const Tensor x = randn({19, 3, 2, 2}).to(format).requires_grad_();
+    const Tensor y = interpolate(x, {.scale_factor = 2});
+    CHECK_CLOSE(y, x.repeat_interleave(2, {.dim = 2}).repeat_interleave(2, {.dim = 3}), 0);
+    y.backward({.gradient = y.detach()});
+    CHECK_CLOSE(x.grad(), x.mul(4));
+  }
+}
+
 DEVICE_TEST("pad returns new memory and keeps channels_last") {
   const Tensor x = ones({2, 3, 4, 4}).to(channels_last);
   pad(x, {0, -1}).zero_();
