@@ -53,15 +53,19 @@ Tensor first_of_rows(const Tensor& input, const Reduction& reduction) {
   return alias(input, std::move(layout));
 }
 
+/// Whether a second pass over a row is free: on the GPU, a short row that is contiguous is read only once.
+bool stays_in_registers(const Tensor& input, const Reduction& reduction) {
+  const auto is_innermost = [&](int64_t d) { return input.strides()[d] == 1 && input.shape()[d] > 1; };
+  return reduction.count <= 1024 && std::any_of(reduction.over.begin(), reduction.over.end(), is_innermost);
+}
+
 /// The second result is the mean in its math dtype.
 TensorList disperse(const Reduction& reduction, const Tensor& input, bool root, double correction) {
   static const Formula formulas[2][2] = {
       {dispersion("var", false, in_two_passes), dispersion("var", false, in_one_pass)},
       {dispersion("std", true, in_two_passes), dispersion("std", true, in_one_pass)}};
-  // A shorter row is still in the cache or in registers for its second pass.
-  constexpr int64_t long_row = 1024;
   check_floating(reduction.op, "input", input);
-  const bool one_pass = input.dtype() != float64 && input.numel() > 0 && reduction.count > long_row;
+  const bool one_pass = input.dtype() != float64 && input.numel() > 0 && !stays_in_registers(input, reduction);
   const Tensor first = one_pass ? first_of_rows(input, reduction) : Tensor();
   const double freedom = std::max(0.0, static_cast<double>(reduction.count) - correction);
   return apply_all(
