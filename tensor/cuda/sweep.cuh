@@ -114,6 +114,7 @@ struct Argmax {
   T value = math::lowest<T>();
 
   void add(T other, int64_t other_index) {
+    if (other < value) return;  // the usual case, in one comparison
     if (math::beats(other, other_index, value, index)) value = other, index = other_index;
   }
   void merge(const Argmax& other) { add(other.value, other.index); }
