@@ -104,6 +104,33 @@ Tensor interleaved_by_counts(const Tensor& input, int64_t dim, const Tensor& rep
   return input.index_select(dim, searchsorted(ends, arange(*total, {.device = input.device()}), {.right = true}));
 }
 
+struct Reversal {
+  Layout layout;
+  int64_t reversed = 0;  ///< one bit for each dimension
+};
+
+/// Merges neighbouring dimensions that are contiguous and go the same way, since each costs the kernel a division.
+Reversal merged_for_flip(const Tensor& input, const Dims& dims) {
+  Reversal merged{{.offset = input.storage_offset(), .dtype = input.dtype()}};
+  Shape& shape = merged.layout.shape;
+  Strides& strides = merged.layout.strides;
+  bool was_backwards = false;
+  for (int64_t d = 0; d < input.dim(); ++d) {
+    const int64_t size = input.shape()[d];
+    const bool backwards = std::find(dims.begin(), dims.end(), d) != dims.end();
+    if (size == 1) continue;
+    if (shape.empty() || backwards != was_backwards || strides.back() != size * input.strides()[d]) {
+      if (backwards) merged.reversed |= int64_t{1} << shape.size();
+      shape.push_back(1);
+      strides.push_back(0);
+    }
+    shape.back() *= size;
+    strides.back() = input.strides()[d];
+    was_backwards = backwards;
+  }
+  return merged;
+}
+
 Tensor rolled(const Tensor& input, int64_t shift, int64_t dim) {
   const int64_t size = input.size(dim);
   if (size == 0) return input.clone();
@@ -161,17 +188,17 @@ Tensor repeat_interleave(const Tensor& input, const TensorOrScalar& repeats, con
 }
 
 Tensor flip(const Tensor& input, const Dims& dims) {
-  check_rank("flip", "input", input, 0, max_view_rank);
-  int64_t reversed = 0;
-  for (const int64_t d : wrap_dims("flip", dims, input.dim())) reversed |= int64_t{1} << d;
-  if (input.numel() <= 1 || reversed == 0) return input.clone();
+  check_defined("flip", "input", input);
+  const Dims chosen = wrap_dims("flip", dims, input.dim());
+  if (input.numel() <= 1 || chosen.empty()) return input.clone();
 
+  const Reversal reversal = merged_for_flip(input, chosen);
   Tensor result = allocate(input.shape(), input.dtype(), input.device());
-  const int64_t length = input.size(-1);
-  const int64_t lanes = input.is_cuda() ? ceil_div(length, 4) : 1;
+  const int64_t length = reversal.layout.shape.back();
   dispatch_by_size(input.dtype(), [&]<class T>() {
-    launch_kernel({"flip", input.numel() / length * lanes, length + 4 * input.dim()}, Flip<T>{reversed, lanes}, input,
-                  result);
+    const int64_t lanes = input.is_cuda() ? ceil_div(length, Flip<T>::batch) : 1;
+    launch_kernel({"flip", input.numel() / length * lanes, length}, Flip<T>{reversal.reversed, lanes},
+                  alias(input, reversal.layout), result.flatten());
   });
   if (!is_recorded({input})) return result;
   return autograd::record({.name = "flip", .inputs = {input}}, std::move(result),

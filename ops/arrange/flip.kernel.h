@@ -9,6 +9,7 @@ namespace reel::detail {
 template <class T>
 struct Flip {
   static constexpr const char* header = "reel/ops/arrange/flip.kernel.h";
+  static constexpr int batch = 8;
   int64_t reversed;  ///< one bit for each dimension
   int64_t lanes;     ///< items for each row; they take its elements in turn
 
@@ -33,7 +34,18 @@ struct Flip {
     }
     const T* __restrict from = input.data + offset;
     T* __restrict to = output.data + item * length;
-    for (int64_t i = lane; i < length; i += lanes) to[i] = from[i * step];
+    // All loads of a batch come before its stores, so that they are in flight together.
+    for (int64_t first = lane; first < length; first += batch * lanes) {
+      T values[batch] = {};
+      REEL_UNROLL
+      for (int b = 0; b < batch; ++b) {
+        if (first + b * lanes < length) values[b] = from[(first + b * lanes) * step];
+      }
+      REEL_UNROLL
+      for (int b = 0; b < batch; ++b) {
+        if (first + b * lanes < length) to[first + b * lanes] = values[b];
+      }
+    }
   }
 };
 

@@ -44,6 +44,8 @@ DEVICE_TEST("elements land where they should") {
   CHECK_VALUES(x.repeat_interleave(tensor({0, 2}), {.dim = 0, .output_size = 2}), {3, 4, 5, 3, 4, 5});
   CHECK_VALUES(x.t().flip(0), {2, 5, 1, 4, 0, 3});
   CHECK_VALUES(x.roll(1, {.dims = 1}), {2, 0, 1, 5, 3, 4});
+  CHECK_VALUES(x.view({2, 1, 3}).flip({0, 2}), {5, 4, 3, 2, 1, 0});
+  CHECK_VALUES(x.unsqueeze(0).flip(0), {0, 1, 2, 3, 4, 5});
   CHECK_VALUES(x.roll(-1), {1, 2, 3, 4, 5, 0});
   CHECK_VALUES((x > 0).triu({.diagonal = 1}), {0, 1, 1, 0, 0, 1});
   CHECK_VALUES(full({2, 2}, NAN).tril(), {NAN, 0, NAN, NAN});
