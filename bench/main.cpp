@@ -14,6 +14,7 @@ namespace {
 constexpr const char* usage = R"(usage: reel-bench [WORKLOAD...] [--modes eager,capture] [--device cpu|cuda] [--profile]
        reel-bench overhead [--device cpu|cuda]
        reel-bench verify [WORKLOAD...] [--device cpu|cuda]
+       reel-bench once WORKLOAD
        reel-bench ops --help
 
 Times training steps, and prints one JSON line for each workload and mode. bench/compare runs PyTorch beside it.
@@ -21,6 +22,7 @@ The workloads are mlp, lenet, alexnet, wrn16_10, resnet50, lstm_lm, gru_ctc and 
 
   --profile   lists the costliest ops of a step instead of timing it
   verify      checks that 20 captured steps, without fusion, give the very weights of 20 eager ones
+  once        does a single eager step and exits, so that `time` shows the cost of starting
   overhead    times forward and backward through a chain of tanh(y * w) on 16 elements, per op
 )";
 
@@ -123,7 +125,8 @@ int run(const std::vector<std::string>& args) {
   bool profiles = false;
   bool times_overhead = false;
   const bool verifies = !args.empty() && args[0] == "verify";
-  for (size_t i = verifies ? 1 : 0; i < args.size(); ++i) {
+  const bool steps_once = !args.empty() && args[0] == "once";
+  for (size_t i = verifies || steps_once ? 1 : 0; i < args.size(); ++i) {
     const auto* named = std::find_if(std::begin(workloads), std::end(workloads),
                                      [&](const NamedWorkload& work) { return work.name == args[i]; });
     if (named != std::end(workloads)) {
@@ -142,6 +145,11 @@ int run(const std::vector<std::string>& args) {
   if (times_overhead) measure_overhead();
   if (chosen.empty() && !times_overhead) chosen.assign(std::begin(workloads), std::end(workloads));
   if (verifies) return std::count_if(chosen.begin(), chosen.end(), verify) == std::ssize(chosen) ? 0 : 1;
+  if (steps_once) {
+    const Workload work = chosen[0].make();
+    fmt::print("loss {:.3f}\n", make_step(work, "eager")(work.draw_batch()).item<double>());
+    return 0;
+  }
   int status = 0;
   for (const NamedWorkload& named : chosen) {
     for (const std::string& mode : modes) {
