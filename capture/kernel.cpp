@@ -147,7 +147,7 @@ std::optional<Kernel> Kernel::moved_to(const Shape& space, const End& own, const
     for (End& end : *list) ends.push_back(&end);
   }
 
-  std::vector<Axis> axes;  // innermost first
+  std::vector<Axis> axes;
   Dims dims;
   for (size_t d = 0; d < shape.size(); ++d) {
     if (shape[d] > 1) dims.push_back(static_cast<int64_t>(d));
@@ -161,24 +161,25 @@ std::optional<Kernel> Kernel::moved_to(const Shape& space, const End& own, const
     axes.back().size *= shape[d];
   }
 
+  std::reverse(axes.begin(), axes.end());
+
   // Each step in the other space, and its start, must be steps along these axes that never carry into the next.
   std::vector<Strides> strides(ends.size(), Strides(space.size(), 0));
   int64_t start = seen.offset - own.offset;
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    const int64_t unit = own.strides[axis->innermost_dim];
-    axis->reach = start / unit;
+  for (Axis& axis : axes) {
+    const int64_t unit = own.strides[axis.innermost_dim];
+    axis.reach = start / unit;
     start %= unit;
     for (End* end : ends) {
-      if (axis->reach > 0 && end->kind == End::Kind::position) return {};
-      end->offset += axis->reach * end->strides[axis->innermost_dim];
+      if (axis.reach > 0 && end->kind == End::Kind::position) return {};
+      end->offset += axis.reach * end->strides[axis.innermost_dim];
     }
   }
   for (size_t d = 0; d < space.size(); ++d) {
     if (seen.strides[d] == 0) continue;
-    const auto axis = std::find_if(axes.rbegin(), axes.rend(), [&](const Axis& each) {
-      return own.strides[each.innermost_dim] <= seen.strides[d];
-    });
-    if (axis == axes.rend() || seen.strides[d] % own.strides[axis->innermost_dim] != 0) return {};
+    const auto axis = std::find_if(
+        axes.begin(), axes.end(), [&](const Axis& each) { return own.strides[each.innermost_dim] <= seen.strides[d]; });
+    if (axis == axes.end() || seen.strides[d] % own.strides[axis->innermost_dim] != 0) return {};
     const int64_t step = seen.strides[d] / own.strides[axis->innermost_dim];
     axis->reach += step * (space[d] - 1);
     for (size_t e = 0; e < ends.size(); ++e) strides[e][d] = step * ends[e]->strides[axis->innermost_dim];

@@ -19,6 +19,15 @@ Dims by_stride(const Layout& layout) {
   return dims;
 }
 
+/// The usual case, which needs no sorting.
+bool is_row_major(const Layout& layout) {
+  int64_t expected = 1;
+  for (size_t d = layout.shape.size(); d-- > 0; expected *= layout.shape[d]) {
+    if (layout.strides[d] != expected) return false;
+  }
+  return true;
+}
+
 Strides strides_in_order(const Shape& shape, const Dims& innermost_first) {
   Strides strides(shape.size(), 0);
   int64_t stride = 1;
@@ -116,7 +125,7 @@ bool same_strides(const Shape& shape, const Strides& a, const Strides& b) {
 }
 
 bool is_dense(const Layout& layout) {
-  if (layout.shape.numel() == 0) return true;
+  if (is_row_major(layout) || layout.shape.numel() == 0) return true;
   int64_t expected = 1;
   for (const int64_t d : by_stride(layout)) {
     if (layout.strides[d] != expected) return false;
@@ -126,7 +135,7 @@ bool is_dense(const Layout& layout) {
 }
 
 bool may_overlap_itself(const Layout& layout) {
-  if (layout.shape.numel() == 0) return false;
+  if (is_row_major(layout) || layout.shape.numel() == 0) return false;
   int64_t reach = 0;
   for (const int64_t d : by_stride(layout)) {
     if (layout.strides[d] <= reach) return true;

@@ -14,12 +14,15 @@ namespace reel {
 namespace detail {
 namespace {
 
-// On the CPU the pool saves the page faults of mid-sized blocks. Small ones are quick from malloc, huge ones rare.
+// AddressSanitizer sees the bounds only of what comes straight from malloc.
 #ifdef __SANITIZE_ADDRESS__
-constexpr int64_t smallest_pooled_on_cpu = INT64_MAX;
+constexpr bool is_sanitized = true;
 #else
-constexpr int64_t smallest_pooled_on_cpu = 64 << 10;
+constexpr bool is_sanitized = false;
 #endif
+
+// On the CPU the pool saves the page faults of mid-sized blocks. Small ones are quick from malloc, huge ones rare.
+constexpr int64_t smallest_pooled_on_cpu = is_sanitized ? INT64_MAX : 64 << 10;
 constexpr int64_t largest_pooled_on_cpu = 256 << 20;
 
 std::byte* allocate_cpu_segment(int64_t bytes) {
@@ -91,7 +94,9 @@ class OwnedStorage final : public Storage {
       block_ = memory_.pool.take(size);
       if (block_ != nullptr) data = block_->data;
     } else {
-      data = static_cast<std::byte*>(std::malloc(size));
+      data = size <= static_cast<int64_t>(sizeof(inside_)) && !is_sanitized
+                 ? inside_
+                 : static_cast<std::byte*>(std::malloc(size));
     }
     if (data == nullptr) fail_out_of_memory(where, size);
     memory_.count(held());
@@ -101,7 +106,7 @@ class OwnedStorage final : public Storage {
     memory_.count(-held());
     if (block_ != nullptr) {
       memory_.pool.give_back(block_);
-    } else {
+    } else if (data != inside_) {
       std::free(data);
     }
   }
@@ -112,6 +117,7 @@ class OwnedStorage final : public Storage {
   DeviceMemory& memory_;
   BlockPool::Block* block_ = nullptr;
   std::shared_ptr<void> birth_;
+  alignas(16) std::byte inside_[64];  ///< spares a tiny CPU tensor an allocation
 };
 
 struct BorrowedStorage final : Storage {

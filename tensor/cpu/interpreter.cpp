@@ -269,6 +269,51 @@ class Machine {
   alignas(64) std::byte stack_[32 << 10];
 };
 
+/// For elementwise work that is one tile over contiguous operands in their math types, as on most small tensors: the
+/// functions work on the operands' memory, with none of a Machine's bookkeeping.
+class SingleTile {
+ public:
+  static constexpr int64_t most_scratch = 16 << 10;
+  static constexpr size_t most_terms = 32;
+
+  static bool suits(const Program& program) {
+    const Sweep& sweep = program.sweep;
+    const auto is_plain = [](const Port& port) {
+      return port.kind == Port::Kind::operand && port.strides[0] == 1 && is_floating_point(port.dtype) &&
+             !is_half(port.dtype);
+    };
+    const auto is_computed = [&](NodeId id) { return sweep.graph[id].op != Op::input; };
+    return sweep.rank() == 1 && program.groups == 1 && program.scratch_bytes <= most_scratch &&
+           program.terms.size() <= most_terms && std::all_of(sweep.inputs.begin(), sweep.inputs.end(), is_plain) &&
+           std::all_of(sweep.outputs.begin(), sweep.outputs.end(), is_plain) &&
+           std::all_of(sweep.graph.outputs.begin(), sweep.graph.outputs.end(), is_computed);
+  }
+
+  static void run(const Program& program, const Run& run) {
+    const Sweep& sweep = program.sweep;
+    alignas(64) std::byte scratch[most_scratch];
+    const void* values[most_terms];
+    for (NodeId id = 0; id < sweep.graph.size(); ++id) {
+      const Term& term = sweep.graph[id];
+      std::byte* block = scratch + program.terms[id].block;
+      values[id] = term.op == Op::input ? sweep.port_of(id).address(run) : block;
+      if (term.op == Op::constant) {
+        dispatch_math(term.type, [&]<class T>() {
+          std::fill_n(reinterpret_cast<T*>(block), program.capacity, term.value().to<T>());
+        });
+      } else if (term.op != Op::input) {
+        const auto operand = [&](size_t i) {
+          return term.arguments[i] != no_node ? values[term.arguments[i]] : &run.guard;
+        };
+        program.terms[id].function(block, operand(0), operand(1), operand(2), program.capacity);
+      }
+    }
+    for (size_t i = 0; i < sweep.outputs.size(); ++i) {
+      program.storers[i](sweep.outputs[i].address(run), values[sweep.graph.outputs[i]], {1, program.capacity}, {0, 1});
+    }
+  }
+};
+
 /// Few long rows are split, so that all threads have work. The number of threads plays no part, so results repeat.
 int64_t splits_for(const Program& program) {
   constexpr int64_t wanted_items = 32;
@@ -281,6 +326,9 @@ int64_t splits_for(const Program& program) {
 PlanPtr prepare_expression(const Sweep& whole) {
   std::vector<Program> programs;
   programs.emplace_back(whole);
+  if (SingleTile::suits(programs[0])) {
+    return make_plan("cpu", 0, [program = std::move(programs[0])](const Run& run) { SingleTile::run(program, run); });
+  }
   int64_t workspace_bytes = 0;
   if (const int64_t splits = splits_for(programs[0]); splits > 1) {
     SweepSequence sequence = split_rows(whole, splits);

@@ -86,7 +86,7 @@ void run(Expression& call, const Inputs& inputs, const TensorList& targets, Devi
 
 /// Whether computing `target` could overwrite elements of `input` before they are read.
 bool is_hazard(const Tensor& input, const Tensor& target, const Shape& shape) {
-  if (!target.defined() || !may_overlap(input, target)) return false;
+  if (!target.defined() || input.is_same(target) || !may_overlap(input, target)) return false;
   return reads(input).address() != reads(target).address() || input.element_size() != target.element_size() ||
          !same_strides(shape, broadcast_strides(layout_of(input), shape), broadcast_strides(layout_of(target), shape));
 }
@@ -169,17 +169,24 @@ void evaluate_into(const TensorList& targets, const Formula& formula, const Inpu
     call.outputs.push_back(is_whole ? Per::element : Per::row);
   }
 
-  Inputs safe = inputs;
-  std::vector<Tensor> copies;
-  for (Input& input : safe) {
-    if (!is_tensor(input)) continue;
-    const auto endangers = [&](const Tensor& target) { return is_hazard(*input.tensor, target, call.shape); };
-    if (std::none_of(targets.begin(), targets.end(), endangers)) continue;
-    copies.reserve(inputs.size());
-    copy_into(copies.emplace_back(allocate_like(*input.tensor)), *input.tensor);
-    input.tensor = &copies.back();
+  const auto is_endangered = [&](const Input& input) {
+    return is_tensor(input) && std::any_of(targets.begin(), targets.end(), [&](const Tensor& target) {
+             return is_hazard(*input.tensor, target, call.shape);
+           });
+  };
+  device = device_of(call.name(), inputs, device);
+  if (std::none_of(inputs.begin(), inputs.end(), is_endangered)) {
+    run(call, inputs, targets, *device);
+    return;
   }
-  run(call, safe, targets, device_of(call.name(), inputs, device));
+  Inputs safe = inputs;
+  std::vector<Tensor> copies(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!is_endangered(inputs[i])) continue;
+    copy_into(copies[i] = allocate_like(*inputs[i].tensor), *inputs[i].tensor);
+    safe[i].tensor = &copies[i];
+  }
+  run(call, safe, targets, *device);
 }
 
 }  // namespace reel::detail
