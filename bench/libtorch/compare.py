@@ -4,6 +4,7 @@
 import argparse
 import json
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,11 +20,13 @@ def microseconds(command: list[str]) -> float:
 
 
 def build(program: Path) -> None:
-    package = Path(torch.__file__).parent
+    # pip keeps libtorch inside the package, and conda in the environment's own folders.
+    roots = [Path(torch.__file__).parent, Path(sys.prefix)]
+    root = next(each for each in roots if (each / "include/torch/csrc/api/include").exists())
     libraries = ["torch", "torch_cpu", "c10", *(["torch_cuda"] if torch.cuda.is_available() else [])]
     subprocess.run(["g++", "-std=c++20", "-O2", HERE / "overhead.cpp", "-o", program,
-                    f"-I{package}/include", f"-I{package}/include/torch/csrc/api/include", f"-L{package}/lib",
-                    f"-Wl,-rpath,{package}/lib,--no-as-needed,--allow-shlib-undefined",
+                    f"-I{root}/include", f"-I{root}/include/torch/csrc/api/include", f"-L{root}/lib",
+                    f"-Wl,-rpath,{root}/lib,--no-as-needed,--allow-shlib-undefined",
                     *(f"-l{name}" for name in libraries)], check=True)
 
 
