@@ -107,14 +107,20 @@ void train(const example::CommandLine& command_line) {
   io::Checkpoint checkpoint(folder.checkpoint_path(),
                             {{"model", model}, {"optimizer", optimizer}, {"schedule", schedule}, {"loss", curve}});
 
-  const int64_t done = std::min(folder.start(checkpoint), steps);
-  example::Progress progress("training", steps, done);
-  for (int64_t step = done + 1; step <= steps; ++step) {
+  auto train_step = capture([&](const Tensor& inputs, const Tensor& targets) {
     optimizer.zero_grad();
-    const Tensor loss = model.loss(corpus.sample(batch_size, window));
+    const Tensor loss = model.loss({inputs, targets});
     loss.backward();
     nn::clip_grad_norm_(parameters, 1);
     optimizer.step();
+    return loss;
+  });
+
+  const int64_t done = std::min(folder.start(checkpoint), steps);
+  example::Progress progress("training", steps, done);
+  for (int64_t step = done + 1; step <= steps; ++step) {
+    const example::TextBatch batch = corpus.sample(batch_size, window);
+    const Tensor loss = train_step(batch.inputs, batch.targets);
     schedule.step();
     curve.add("train", step, loss);
     progress.advance(loss);

@@ -18,28 +18,30 @@ namespace {
 struct Batch {
   Tensor letters;  ///< [steps, batch]
   Tensor lengths;
-  Tensor phonemes;  ///< one word after another
+  Tensor phonemes;  ///< [batch, steps]
   Tensor phoneme_counts;
 };
 
 /// CTC emits at most one phoneme per step, and "x" has two, so each letter is fed twice.
 Batch make_batch(std::span<const Word> words) {
   std::vector<int64_t> lengths;
-  std::vector<int64_t> phonemes;
   std::vector<int64_t> phoneme_counts;
   for (const Word& word : words) {
     lengths.push_back(2 * std::ssize(word.spelling));
-    phonemes.insert(phonemes.end(), word.phonemes.begin(), word.phonemes.end());
     phoneme_counts.push_back(std::ssize(word.phonemes));
   }
-  const int64_t steps = std::ranges::max(lengths);
+  // Padding to a multiple of 8 leaves few shapes, so that each is captured once and replayed often.
+  const int64_t steps = (std::max(std::ranges::max(lengths), std::ranges::max(phoneme_counts)) + 7) / 8 * 8;
   std::vector<int64_t> letters(static_cast<size_t>(steps) * words.size());
+  std::vector<int64_t> phonemes(letters.size());
   for (size_t i = 0; i < words.size(); ++i) {
     for (size_t step = 0; step < 2 * words[i].spelling.size(); ++step) {
       letters[step * words.size() + i] = static_cast<int64_t>(alphabet.find(words[i].spelling[step / 2]));
     }
+    std::ranges::copy(words[i].phonemes, &phonemes[i * static_cast<size_t>(steps)]);
   }
-  return {tensor(letters).view({steps, -1}), tensor(lengths), tensor(phonemes), tensor(phoneme_counts)};
+  return {tensor(letters).view({steps, -1}), tensor(lengths), tensor(phonemes).view({-1, steps}),
+          tensor(phoneme_counts)};
 }
 
 struct Pronouncer : nn::Module {
@@ -49,8 +51,8 @@ struct Pronouncer : nn::Module {
 
   explicit Pronouncer(int64_t classes) : head(child("head", nn::Linear(512, classes))) {}
 
-  Tensor forward(const Batch& batch) {
-    return log_softmax(head(lstm(embed(batch.letters), {.lengths = batch.lengths}).output), 2);
+  Tensor forward(const Tensor& letters, const Tensor& lengths) {
+    return log_softmax(head(lstm(embed(letters), {.lengths = lengths}).output), 2);
   }
 };
 
@@ -66,7 +68,7 @@ double word_error_rate(Pronouncer& model, std::span<const Word> words) {
   double errors = 0;
   for (size_t start = 0; start < words.size(); start += batch_size) {
     const Batch batch = make_batch(slice(words, start, batch_size));
-    const auto decoded = ctc_greedy_decode(model.forward(batch), {.lengths = batch.lengths});
+    const auto decoded = ctc_greedy_decode(model.forward(batch.letters, batch.lengths), {.lengths = batch.lengths});
     for (size_t i = 0; i < decoded.size(); ++i) errors += decoded[i] != words[start + i].phonemes ? 1 : 0;
   }
   return errors / static_cast<double>(words.size());
@@ -75,7 +77,9 @@ double word_error_rate(Pronouncer& model, std::span<const Word> words) {
 void pronounce(Pronouncer& model, const Dictionary& dictionary, const Word& word) {
   const NoGrad no_grad;
   model.eval();
-  const auto found = ctc_beam_search(model.forward(make_batch({&word, 1})), {.nbest = 3});
+  const Batch batch = make_batch({&word, 1});
+  const auto found =
+      ctc_beam_search(model.forward(batch.letters, batch.lengths), {.lengths = batch.lengths, .nbest = 3});
   fmt::print("{}:\n", word.spelling);
   for (const auto& [phonemes, log_prob] : found[0]) {
     fmt::print("  {:.2f}  {}\n", std::exp(log_prob), dictionary.spell_out(phonemes));
@@ -116,6 +120,18 @@ void train(const example::CommandLine& command_line) {
   io::Checkpoint checkpoint(folder.checkpoint_path(),
                             {{"model", model}, {"optimizer", optimizer}, {"schedule", schedule}, {"loss", curve}});
 
+  auto train_step =
+      capture([&](const Tensor& letters, const Tensor& lengths, const Tensor& phonemes, const Tensor& counts) {
+        optimizer.zero_grad();
+        // A few abbreviations, such as "bmw", have more phonemes than steps.
+        const Tensor loss =
+            ctc_loss(model.forward(letters, lengths), phonemes, lengths, counts, {.zero_infinity = true});
+        loss.backward();
+        nn::clip_grad_norm_(parameters, 1);
+        optimizer.step();
+        return loss;
+      });
+
   for (int64_t epoch = folder.start(checkpoint); epoch < epochs; ++epoch) {
     std::vector<Word> shuffled;
     for (const size_t i : randperm(words).to_vector<size_t>()) shuffled.push_back(dictionary.train[i]);
@@ -124,13 +140,7 @@ void train(const example::CommandLine& command_line) {
     for (int64_t step = 0; step < steps; ++step) {
       const Batch batch =
           make_batch(slice(shuffled, static_cast<size_t>(step * batch_size), static_cast<size_t>(batch_size)));
-      optimizer.zero_grad();
-      // A few abbreviations, such as "bmw", have more phonemes than steps.
-      const Tensor loss =
-          ctc_loss(model.forward(batch), batch.phonemes, batch.lengths, batch.phoneme_counts, {.zero_infinity = true});
-      loss.backward();
-      nn::clip_grad_norm_(parameters, 1);
-      optimizer.step();
+      const Tensor loss = train_step(batch.letters, batch.lengths, batch.phonemes, batch.phoneme_counts);
       schedule.step();
       curve.add("train", epoch * steps + step + 1, loss);
       progress.advance(loss);
