@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "reel/autograd/autocast.h"
+#include "reel/autograd/checkpoint.h"
 #include "reel/autograd/grad_mode.h"
 #include "reel/nn/activation.h"
 #include "reel/nn/clip.h"
@@ -122,6 +123,22 @@ DEVICE_TEST("two steps alternate, and follow the train mode and frozen weights")
     CHECK(train.replays() == (options.max_recordings > 0 ? 8 : 0));
     CHECK((options.max_recordings == 0 || predict.replays() >= 4));
     return outcome;
+  });
+}
+
+DEVICE_TEST("a checkpointed function draws the same masks again in a replay") {
+  check_same_training([](const CaptureOptions& options) {
+    nn::Sequential model = small_model();
+    optim::SGD optimizer(model.parameters(), {.lr = 0.1});
+    const auto train = [&](const Tensor& x) {
+      optimizer.zero_grad();
+      autograd::checkpoint([&](const Tensor& input) { return model(input); }, x).square().mean().backward();
+      optimizer.step();
+    };
+    auto step = capture(train, options);
+    for (int i = 0; i < 5; ++i) step(randn({4, 8}));
+    CHECK(step.replays() == (options.max_recordings > 0 ? 3 : 0));
+    return model.state_dict();
   });
 }
 

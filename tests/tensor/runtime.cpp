@@ -7,6 +7,7 @@
 
 #include "reel/tensor/block_pool.h"
 #include "reel/tensor/cpu/parallel.h"
+#include "reel/tensor/cuda/tuning.h"
 #include "reel/tensor/disk_cache.h"
 #include "reel/tensor/memory.h"
 #include "reel/tensor/plan_cache.h"
@@ -170,4 +171,23 @@ TEST_CASE("tensors print as in PyTorch") {
   CHECK(fmt::format("{}", large) == "tensor([7, 7, 7, ..., 7, 7, 7])");
   CHECK(to_string(allocate({0, 3}, float32, "cpu")) == "tensor([], shape=[0, 3])");
   CHECK(fmt::format("{:>8}|{}", int8, Shape{2, 3}) == "    int8|[2, 3]");
+}
+
+GPU_TEST("when shapes keep changing, a budget ends the timing") {
+  if constexpr (with_cuda) {
+    const Tensor operand = allocate({4}, float32, "cuda");
+    const Operand operands[] = {reads(operand)};
+    const unsigned run = std::random_device()();  // so that the disk cache knows none of these problems
+    int timed = 0;
+    for (int shape = 0; shape < 1000; ++shape) {
+      const PlanPtr plan =
+          cuda::fastest_plan(fmt::format("test {} {}", run, shape), operands, 2, [&](size_t candidate) {
+            timed += static_cast<int>(candidate);
+            return make_plan("cuda", 0, [](const Run& /*run*/) {});
+          });
+      REQUIRE(plan != nullptr);
+    }
+    CHECK(timed > 0);
+    CHECK(timed <= 512);
+  }
 }
