@@ -37,5 +37,6 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # -O3's vectoriser at -O2's compile time.
   list(APPEND tuning $<$<CONFIG:Release>:-O2> -fvect-cost-model=dynamic)
 endif()
+list(APPEND tuning $<$<CONFIG:>:-O2>) # for a project that fetches reel and names no build type
 target_compile_options(reel PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${tuning}>")
 target_link_options(reel PRIVATE LINKER:-Bsymbolic-functions LINKER:--as-needed)

@@ -105,14 +105,20 @@ void train(const example::CommandLine& command_line) {
   io::Checkpoint checkpoint(
       folder.checkpoint_path(),
       {{"model", model}, {"optimizer", optimizer}, {"schedule", schedule}, {"best", best}, {"loss", curve}});
-  const int64_t done = folder.start(checkpoint);
-  example::Progress progress("training", steps, done);
-  for (int64_t step = done + 1; step <= steps; ++step) {
-    const Tensor loss = loss_of(model, corpus.sample(batch_size, config.context));
+  auto learn = capture([&](const Tensor& inputs, const Tensor& targets) {
     optimizer.zero_grad();
+    Tensor loss = loss_of(model, {inputs, targets});
     loss.backward();
     nn::clip_grad_norm_(parameters, 1.0);
     optimizer.step();
+    return loss;
+  });
+
+  const int64_t done = folder.start(checkpoint);
+  example::Progress progress("training", steps, done);
+  for (int64_t step = done + 1; step <= steps; ++step) {
+    const example::TextBatch batch = corpus.sample(batch_size, config.context);
+    const Tensor loss = learn(batch.inputs, batch.targets);
     schedule.step();
     curve.add("training", step, loss);
     progress.advance(loss);

@@ -106,15 +106,20 @@ void fine_tune(const Settings& settings) {
       settings.run.checkpoint_path(),
       {{"model", model}, {"optimizer", optimizer}, {"schedule", schedule}, {"batches", batches}, {"curve", curve}});
 
+  auto step = capture([&](const Tensor& x, const Tensor& labels) {
+    optimizer.zero_grad();
+    const Autocast autocast(bfloat16, {.enabled = x.is_cuda()});
+    Tensor loss = cross_entropy(model.forward(normalized(vision::random_horizontal_flip(x))), labels);
+    loss.backward();
+    optimizer.step();
+    return loss;
+  });
+
   for (int64_t epoch = settings.run.start(checkpoint) + 1; epoch <= settings.epochs; ++epoch) {
     example::Progress progress(fmt::format("epoch {}/{}", epoch, settings.epochs), batches.size());
     model.train();
     for (const auto& [x, labels] : batches) {
-      const Autocast autocast(bfloat16, {.enabled = x.is_cuda()});
-      const Tensor loss = cross_entropy(model.forward(normalized(vision::random_horizontal_flip(x))), labels);
-      optimizer.zero_grad();
-      loss.backward();
-      optimizer.step();
+      const Tensor loss = step(x, labels);
       schedule.step();
       curve.add("training", schedule.last_epoch(), loss);
       progress.advance(loss);

@@ -68,7 +68,7 @@ void train(const example::CommandLine& command_line) {
                                                     {"curve", curve}});
 
   // Returns the losses of the discriminator and the generator.
-  const auto step = [&](const Tensor& real) {
+  auto step = capture([&](const Tensor& real) {
     const Tensor fake = generator(randn({real.size(0), noise_width, 1, 1}));
     discriminator_optimizer.zero_grad();
     const Tensor mistaken = loss_for(discriminator(real), 1) + loss_for(discriminator(fake.detach()), 0);
@@ -79,8 +79,8 @@ void train(const example::CommandLine& command_line) {
     const Tensor caught = loss_for(discriminator(fake), 1);
     caught.backward();
     generator_optimizer.step();
-    return stack({mistaken.detach(), caught.detach()});
-  };
+    return stack({mistaken, caught});
+  });
   const auto draw = [&] {
     const NoGrad no_grad;
     generator.eval();

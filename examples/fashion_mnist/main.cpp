@@ -32,19 +32,19 @@ void train(const example::CommandLine& command_line) {
   optim::Adam optimizer(model.parameters(), {.lr = 1e-3});
   data::DataLoader batches(data::TensorDataset(training.images, training.labels), {.batch_size = 128, .shuffle = true});
 
-  const auto step = [&](const Tensor& images, const Tensor& labels) {
+  auto step = capture([&](const Tensor& images, const Tensor& labels) {
     optimizer.zero_grad();
     Tensor loss = cross_entropy(model(images), labels);
     loss.backward();
     optimizer.step();
     return loss;
-  };
+  });
 
   for (int64_t epoch = 1; epoch <= epochs; ++epoch) {
     example::Progress progress(fmt::format("epoch {}/{}", epoch, epochs), batches.size());
     Tensor total = zeros({});
     for (const auto& [images, labels] : batches) {
-      const Tensor loss = step(images, labels).detach();
+      const Tensor loss = step(images, labels);
       total += loss;
       progress.advance(loss);
     }

@@ -75,16 +75,20 @@ void generate(const example::CommandLine& command_line) {
   gpu::allow_tf32(false);  // One token at a time is bound by memory, so full precision costs nothing.
   Model model = load_model(folder + "/model.safetensors", config, given + count, dtype_named(dtype));
 
+  auto decode = capture([&](const Tensor& tokens, const Tensor& positions) {
+    const Tensor logits = model.forward(tokens, positions);
+    return std::tuple(logits, sample(logits, temperature, top_k), positions.slice(0, -1) + 1);
+  });
+
   fmt::print("{}", prompt);
   Tensor tokens = tensor(text);
   Tensor positions = arange(given);
   std::vector<Tensor> trace;
   std::vector<std::chrono::steady_clock::time_point> times;
   for (int64_t step = 0; step < count; ++step) {
-    const Tensor logits = model.forward(tokens, positions);
+    Tensor logits;
+    std::tie(logits, tokens, positions) = decode(tokens, positions);
     if (!trace_path.empty()) trace.push_back(logits);
-    tokens = sample(logits, temperature, top_k);
-    positions = positions.slice(0, -1) + 1;
     text.push_back(tokens.item<int64_t>());
     times.push_back(std::chrono::steady_clock::now());
     if (text.back() == config.end_of_text) break;
@@ -94,10 +98,11 @@ void generate(const example::CommandLine& command_line) {
   fmt::print("\n");
 
   if (!trace_path.empty()) io::save(trace_path, {{"tokens", tensor(text)}, {"logits", cat(trace)}});
-  // The first step reads the whole prompt, and the second prepares the plans for a single token.
-  if (times.size() > 2) {
-    const std::chrono::duration<double> taken = times.back() - times[1];
-    fmt::print("\n{:.1f} tokens per second on {}\n", static_cast<double>(times.size() - 2) / taken.count(),
+  // The first step reads the whole prompt, and the next three warm up, record and first replay a single token's.
+  constexpr size_t untimed = 4;
+  if (times.size() > untimed) {
+    const std::chrono::duration<double> taken = times.back() - times[untimed - 1];
+    fmt::print("\n{:.1f} tokens per second on {}\n", static_cast<double>(times.size() - untimed) / taken.count(),
                default_device());
   }
 }

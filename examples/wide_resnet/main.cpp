@@ -76,7 +76,7 @@ void train(const example::CommandLine& command_line) {
       run.checkpoint_path(),
       {{"model", model}, {"optimizer", optimizer}, {"schedule", schedule}, {"batches", batches}, {"curve", curve}});
 
-  const auto step = [&](const Tensor& images, const Tensor& labels) {
+  auto step = capture([&](const Tensor& images, const Tensor& labels) {
     const Tensor augmented = vision::random_horizontal_flip(vision::random_crop(images, 28, {.padding = 2}));
     optimizer.zero_grad();
     const Autocast autocast(bfloat16, {.enabled = images.is_cuda()});  // CPUs gain nothing from it
@@ -84,7 +84,7 @@ void train(const example::CommandLine& command_line) {
     loss.backward();
     optimizer.step();
     return loss;
-  };
+  });
   const auto test_accuracy = [&] { return example::accuracy(model, normalized(test.images), test.labels); };
 
   for (int64_t epoch = run.start(checkpoint) + 1; epoch <= epochs; ++epoch) {
