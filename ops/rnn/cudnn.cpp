@@ -321,6 +321,9 @@ std::optional<Configuration> configure(const Spec& spec, const Layer& layer, con
   if (layer.input.numel() == 0 || sizes.steps > 65535 || sizes.steps * sizes.batch * widest > INT_MAX) return {};
   if (weights.weight_hr.defined() && sizes.state >= sizes.hidden) return {};
   if (layer.input.dtype() == bfloat16 && cudnnGetVersion() < 91300) return {};
+  // cuDNN rounds the bounds of the clip to float32, whatever the dtype.
+  const auto is_rounded = [](double bound) { return static_cast<float>(bound) != bound; };
+  if (layer.input.dtype() == float64 && (is_rounded(spec.clip.min) || is_rounded(spec.clip.max))) return {};
 
   std::vector<int> lengths(static_cast<size_t>(sizes.batch), static_cast<int>(sizes.steps));
   if (layer.lengths.defined()) {
