@@ -6,6 +6,7 @@
 #include "reel/autograd/anomaly_check.h"
 #include "reel/autograd/apply.h"
 #include "reel/autograd/backward.h"
+#include "reel/autograd/listener.h"
 #include "reel/autograd/region.h"
 #include "reel/tensor/checks.h"
 #include "reel/tensor/measure.h"
@@ -14,6 +15,9 @@
 // The backward pass: visits the reachable nodes in reverse order of recording.
 namespace reel {
 namespace detail {
+
+constinit thread_local const std::vector<BackwardListener*>* backward_listeners = nullptr;
+
 namespace {
 
 using autograd::Grads;
@@ -93,8 +97,9 @@ class Walk {
   }
 
   std::vector<Tensor> run() {
+    if (backward_listeners != nullptr && !is_aimed_) invite_listeners();
     while (!frontier_.empty()) {
-      Pending pending = std::move(frontier_.extract(std::prev(frontier_.end())).mapped());
+      Pending pending = take_next();
       Node& node = *pending.node;
       if (!node.hooks.empty()) run_hooks(node, pending.grads);
       if (is_aimed_) collect(node, pending.grads);
@@ -103,7 +108,9 @@ class Walk {
       } else if (!is_aimed_ && !pending.grads.empty()) {
         static_cast<Leaf&>(node).accumulate(std::move(pending.grads[0]));
       }
+      if (node.is_leaf && !followers_.empty()) followers_[0]->on_complete(node);
     }
+    for (const auto& follower : followers_) follower->finish();
     return std::move(found_);
   }
 
@@ -115,6 +122,37 @@ class Walk {
     Ref<Node> node;
     Grads grads;
   };
+
+  void invite_listeners() {
+    std::vector<const Node*> unexplored;
+    for (const auto& [sequence, pending] : frontier_) unexplored.push_back(pending.node.get());
+    std::unordered_set<const Node*> seen(unexplored.begin(), unexplored.end());
+    while (!unexplored.empty()) {
+      const Node* node = unexplored.back();
+      unexplored.pop_back();
+      if (node->is_leaf) {
+        awaited_.try_emplace(node, 0);
+        continue;
+      }
+      for (const Entry::Input& input : static_cast<const Entry*>(node)->inputs) {
+        const Node* source = node_of(input.edge);
+        if (source == nullptr) continue;
+        if (source->is_leaf) ++awaited_[source];
+        if (seen.insert(source).second) unexplored.push_back(source);
+      }
+    }
+    for (BackwardListener* listener : *backward_listeners) {
+      if (auto follower = listener->follow(awaited_, retains_)) followers_.push_back(std::move(follower));
+    }
+  }
+
+  /// The latest node, unless a listener is waiting for a leaf that has all its gradients.
+  Pending take_next() {
+    if (complete_leaves_.empty()) return std::move(frontier_.extract(std::prev(frontier_.end())).mapped());
+    const uint64_t sequence = complete_leaves_.back();
+    complete_leaves_.pop_back();
+    return std::move(frontier_.extract(sequence).mapped());
+  }
 
   void seed(const Tensor& root, Tensor gradient) {
     check_defined(op_, "an output", root);
@@ -189,6 +227,8 @@ class Walk {
   void send(const Edge& edge, Tensor gradient) {
     Pending& pending = frontier_[node_of(edge)->sequence];
     if (!pending.node) pending.node = node_of(edge);
+    if (!followers_.empty() && pending.node->is_leaf && --awaited_[pending.node.get()] == 0)
+      complete_leaves_.push_back(pending.node->sequence);
     if (!gradient.defined()) return;
     if (pending.grads.size() <= edge.output) pending.grads.resize(edge.output + 1);
     add_to(pending.grads[edge.output], std::move(gradient));
@@ -259,6 +299,10 @@ class Walk {
   GradMode mode_;
   Autocast no_autocast_{bfloat16, {.enabled = false}};
   std::map<uint64_t, Pending> frontier_;
+
+  std::vector<std::unique_ptr<BackwardListener::Pass>> followers_;
+  BackwardListener::Awaited awaited_;
+  std::vector<uint64_t> complete_leaves_;  ///< their keys in frontier_
 
   bool is_aimed_ = false;
   std::unordered_multimap<const Node*, std::pair<uint32_t, size_t>> targets_;  ///< output, and position in found_

@@ -1,8 +1,13 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-# The public headers are those that <reel/reel.h> reaches. All others stay private.
+# The public headers are those that <reel/reel.h> and <reel/distributed.h> reach. All others stay private.
 set(pending ${PROJECT_SOURCE_DIR}/include/reel/reel.h)
+set(libraries reel)
+if(TARGET reel_distributed)
+  list(APPEND pending ${PROJECT_SOURCE_DIR}/include/reel/distributed.h)
+  list(APPEND libraries reel_distributed)
+endif()
 install(FILES ${pending} DESTINATION include/reel)
 set(public_headers)
 while(pending)
@@ -21,7 +26,7 @@ while(pending)
 endwhile()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/reel)
-install(TARGETS reel EXPORT reel-targets)
+install(TARGETS ${libraries} EXPORT reel-targets)
 install(EXPORT reel-targets NAMESPACE reel:: DESTINATION ${package_folder})
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/reel-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/reel-config.cmake ${PROJECT_BINARY_DIR}/reel-config-version.cmake DESTINATION ${package_folder})

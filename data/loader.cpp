@@ -9,6 +9,7 @@
 #include "reel/autograd/grad_mode.h"
 #include "reel/data/uploader.h"
 #include "reel/data/workers.h"
+#include "reel/tensor/job.h"
 #include "reel/tensor/kernel/philox.kernel.h"
 #include "reel/tensor/observer.h"
 #include "reel/tensor/raw.h"
@@ -31,7 +32,7 @@ uint64_t draw_seed(const std::optional<Generator>& generator) {
   return derive(static_cast<uint64_t>(place.seed.bits), Purpose::loader, place.offset.bits);
 }
 
-/// The epoch's samples in order. It depends on the seed alone, so several processes could each take a share of it.
+/// The epoch's samples in order. It depends on the seed alone, so several ranks can each take a share of it.
 Tensor make_order(int64_t samples, bool shuffle, uint64_t epoch_seed) {
   Tensor order = allocate({samples}, int64, Device::cpu());
   auto* indices = reinterpret_cast<int64_t*>(writes(order).address());
@@ -88,6 +89,14 @@ class Loader::Engine {
         window_(std::max<int64_t>(1, threads_ * options.prefetch_factor)),
         seed_(draw_seed(options.generator)),
         workers_(threads_, [this](int64_t number) { return make_batch(number); }) {
+    if (current_job != nullptr) {
+      rank_ = current_job->rank;
+      ranks_ = current_job->size;
+      seed_ =
+          current_job->agree(fmt::format("making a DataLoader (samples {}, batch_size {}, shuffle {}, drop_last {})",
+                                         samples(), options.batch_size, options.shuffle, options.drop_last),
+                             seed_);
+    }
     if constexpr (with_cuda) {
       if (options.pin_memory && device_.is_cuda() && source_->home.value_or(Device::cpu()).is_cpu()) {
         uploader_ = make_uploader(device_, window_ + 3);
@@ -100,7 +109,7 @@ class Loader::Engine {
     uploader_.reset();  // waits for its copies, before the batch that they fill is dropped
   }
 
-  [[nodiscard]] int64_t size() const { return batches_in(samples()); }
+  [[nodiscard]] int64_t size() const { return batches_in(share_of(samples())); }
   [[nodiscard]] int64_t epoch() const { return epoch_; }
   [[nodiscard]] int64_t position() const { return position_; }
 
@@ -111,10 +120,10 @@ class Loader::Engine {
     if (position_ > 0 && !resuming_) next_epoch();  // the last loop was left early
     resuming_ = false;
     epoch_seed_ = derive(seed_, Purpose::epoch, epoch_);
-    order_ = make_order(samples(), options_.shuffle, epoch_seed_).to(source_->home.value_or(Device::cpu()));
+    order_ = own_part(make_order(samples(), options_.shuffle, epoch_seed_)).to(source_->home.value_or(Device::cpu()));
     end_ = batches_in(order_.numel());
     next_ = ordered_ = position_;
-    if (end_ == 0) next_epoch();  // so that a loop that waits for an epoch ends
+    if (next_ >= end_) next_epoch();  // so that a loop that waits for an epoch ends
     return pass_;
   }
 
@@ -147,10 +156,12 @@ class Loader::Engine {
   [[nodiscard]] StateDict state_dict() const {
     StateDict state;
     for (const Field& field : fields()) state[field.name] = from_host(&field.value, {}, int64, Device::cpu());
+    if (ranks_ > 1) state["ranks"] = from_host(&ranks_, {}, int64, Device::cpu());
     return state;
   }
 
-  void check_state_dict(const StateDict& state) const {
+  void check_state_dict(const StateDict& given) const {
+    const StateDict state = for_these_ranks(given);
     std::string faults;
     StateDict unexpected = state;
     for (const Field& field : fields()) {
@@ -171,12 +182,13 @@ class Loader::Engine {
     if (!faults.empty()) fail("DataLoader::load_state_dict", "the state does not fit:{}", faults);
   }
 
-  void load_state_dict(const StateDict& state) {
-    check_state_dict(state);
+  void load_state_dict(const StateDict& given) {
+    check_state_dict(given);
+    const StateDict state = for_these_ranks(given);
     abandon_pass();
     seed_ = static_cast<uint64_t>(state.at("seed").item<int64_t>());
     epoch_ = state.at("epoch").item<int64_t>();
-    position_ = state.at("position").item<int64_t>();
+    position_ = state.at("position").item<int64_t>() / ranks_;
     resuming_ = true;
   }
 
@@ -192,7 +204,8 @@ class Loader::Engine {
   [[nodiscard]] std::vector<Field> fields() const {
     return {{"seed", static_cast<int64_t>(seed_), INT64_MIN, INT64_MAX},
             {"epoch", epoch_, 0, int64_t{1} << 62},
-            {"position", position_, 0, std::max<int64_t>(size() - 1, 0)},
+            // The batches of all ranks, so that any number of ranks can resume.
+            {"position", position_ * ranks_, 0, std::max<int64_t>(batches_in(samples()) - 1, 0)},
             {"samples", samples()},
             {"batch_size", options_.batch_size},
             {"shuffle", options_.shuffle ? 1 : 0},
@@ -207,6 +220,42 @@ class Loader::Engine {
 
   [[nodiscard]] int64_t batches_in(int64_t count) const {
     return options_.drop_last ? count / options_.batch_size : ceil_div(count, options_.batch_size);
+  }
+
+  /// Translates the state of a job that split the same whole batch among another number of ranks.
+  [[nodiscard]] StateDict for_these_ranks(StateDict state) const {
+    // What is amiss stays as it is, for check_state_dict to report.
+    const auto number = [&](const char* name, int64_t most) -> int64_t {
+      if (!state.contains(name)) return -1;
+      const Tensor& saved = state.at(name);
+      const bool is_number = saved.defined() && saved.numel() == 1 && saved.dtype() == int64;
+      return is_number && saved.item<int64_t>() <= most ? saved.item<int64_t>() : -1;
+    };
+    int64_t ranks = number("ranks", 1 << 20);
+    if (ranks > 0) state.erase("ranks");
+    ranks = std::max<int64_t>(ranks, 1);
+    const int64_t whole_batch = std::max<int64_t>(number("batch_size", int64_t{1} << 40), 0) * ranks;
+    const int64_t position = number("position", int64_t{1} << 40);
+    if (position < 0 || whole_batch % ranks_ != 0 || whole_batch / ranks_ != options_.batch_size) return state;
+    const int64_t translated = position / ranks * ranks_;
+    state["position"] = from_host(&translated, {}, int64, Device::cpu());
+    state["batch_size"] = from_host(&options_.batch_size, {}, int64, Device::cpu());
+    return state;
+  }
+
+  /// How many of `count` samples each rank gets.
+  [[nodiscard]] int64_t share_of(int64_t count) const {
+    return options_.drop_last ? count / ranks_ : ceil_div(count, ranks_);
+  }
+
+  /// The ranks take turns. If the samples run out before the last turn ends, the first ones come again.
+  [[nodiscard]] Tensor own_part(const Tensor& order) const {
+    if (ranks_ == 1) return order;
+    Tensor part = allocate({share_of(order.numel())}, int64, Device::cpu());
+    const auto* all = reinterpret_cast<const int64_t*>(reads(order).address());
+    auto* own = reinterpret_cast<int64_t*>(writes(part).address());
+    for (int64_t i = 0; i < part.numel(); ++i) own[i] = all[(i * ranks_ + rank_) % order.numel()];
+    return part;
   }
 
   void next_epoch() {
@@ -257,6 +306,8 @@ class Loader::Engine {
   const Device device_;
   const int64_t threads_;
   const int64_t window_;  ///< how many batches are made ahead
+  int64_t rank_ = 0;
+  int64_t ranks_ = 1;
 
   // The place that state_dict() saves.
   uint64_t seed_;

@@ -6,6 +6,7 @@
 #include "reel/autograd/grad_mode.h"
 #include "reel/io/formats/formats.h"
 #include "reel/io/streaming.h"
+#include "reel/tensor/job.h"
 #include "reel/tensor/raw.h"
 
 namespace reel::io {
@@ -68,6 +69,11 @@ StateDict deep_copy(const StateDict& state) {
   return copy;
 }
 
+/// Waits for the other ranks, if there are any, and throws unless they have got to the same point.
+void meet_ranks(std::string_view point) {
+  if (detail::current_job != nullptr) detail::current_job->agree(fmt::format("{} {}", restore_op, point), 0);
+}
+
 }  // namespace
 
 Checkpoint::Checkpoint(Path path, std::vector<Part> parts) : path_(std::move(path)), parts_(std::move(parts)) {
@@ -82,6 +88,7 @@ Checkpoint::Checkpoint(Path path, std::vector<Part> parts) : path_(std::move(pat
 }
 
 void Checkpoint::save(int64_t step) const {
+  if (detail::current_job != nullptr && detail::current_job->rank != 0) return;
   const Generator::State random = default_generator().get_state();
   detail::about_file("Checkpoint::save", path(), [&] {
     StateDict tensors;
@@ -102,9 +109,14 @@ void Checkpoint::save(int64_t step) const {
 }
 
 std::optional<int64_t> Checkpoint::restore() const {
-  if (!detail::may_exist(path())) return {};
+  meet_ranks("before reading");  // Rank 0 may still be saving.
+  if (!detail::may_exist(path())) {
+    meet_ranks("without a file (all ranks must see the same folder)");
+    return {};
+  }
   const Archive archive(restore_op, path());
   const Header header = detail::about_file(restore_op, path(), [&] { return read_header(archive.metadata); });
+  meet_ranks(fmt::format("with a file of step {}", header.step));
 
   std::string faults;
   for (const TensorInfo& info : archive.tensors()) {

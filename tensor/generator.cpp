@@ -1,6 +1,7 @@
 #include "reel/tensor/generator.h"
 
 #include "reel/tensor/draw_filter.h"
+#include "reel/tensor/job.h"
 #include "reel/tensor/observer.h"
 
 namespace reel {
@@ -10,10 +11,11 @@ struct GeneratorState {
   /// A number that grows by `step` each time it is drawn.
   struct Counter final : ValueSource {
     explicit Counter(uint64_t growth) : step(growth) {}
-    int64_t next() override { return static_cast<int64_t>(value.fetch_add(step, std::memory_order_relaxed)); }
+    int64_t next() override { return static_cast<int64_t>(value.fetch_add(step, std::memory_order_relaxed) + shift); }
 
     std::atomic<uint64_t> value = 0;
     uint64_t step;
+    std::atomic<uint64_t> shift = 0;  ///< no part of the state, so that all ranks can resume from that of one
   };
 
   static GeneratorState& of(const Generator& generator) { return *generator.state_; }
@@ -28,6 +30,10 @@ thread_local DrawFilter* innermost_filter = nullptr;
 
 DrawFilter::DrawFilter() : outer_(std::exchange(innermost_filter, this)) {}
 DrawFilter::~DrawFilter() { innermost_filter = outer_; }
+
+void draw_as_rank(const Generator& generator, int rank) {
+  GeneratorState::of(generator).seed->shift = static_cast<uint64_t>(rank) * 0x9E3779B97F4A7C15U;
+}
 
 RandomDraw draw(const std::optional<Generator>& generator) {
   if (DrawFilter* const filter = innermost_filter) {

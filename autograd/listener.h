@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "reel/autograd/node.h"
+
+namespace reel::detail {
+
+/// Follows the backward passes that accumulate into leaves, on the thread that has listed it.
+class BackwardListener {
+ public:
+  /// The leaves that a pass will reach, each with the number of gradients that it still awaits.
+  using Awaited = std::unordered_map<const Node*, int64_t>;
+
+  /// One backward pass. If that throws, this is destroyed without finish().
+  class Pass {
+   public:
+    virtual ~Pass() = default;
+    /// The pass will add nothing more to `leaf`. Only the first listener to follow a pass is told, so that the
+    /// launches of two listeners never interleave.
+    virtual void on_complete(const Node& leaf) = 0;
+    virtual void finish() = 0;
+  };
+
+  virtual ~BackwardListener() = default;
+  /// Null if the pass is of no interest.
+  virtual std::unique_ptr<Pass> follow(const Awaited& leaves, bool retains_graph) = 0;
+};
+
+/// Null if this thread has none.
+extern constinit thread_local const std::vector<BackwardListener*>* backward_listeners;
+
+}  // namespace reel::detail

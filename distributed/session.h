@@ -1,0 +1,97 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "reel/tensor/job.h"
+#include "reel/tensor/tensor.h"
+
+namespace reel::detail {
+
+/// Throws an Error that names `call`.
+void check_mpi(int status, const char* call);
+
+/// Ends the process when it has waited too long in one collective, and says which ranks are missing.
+class Watchdog {
+ public:
+  /// A flag's values. Whoever waits writes the first two. The watchdog turns `waiting` into `noticed`, and so can
+  /// tell one long wait from many short ones.
+  enum : uint8_t { idle, waiting, noticed };
+  using Flag = std::atomic<int>;
+
+  /// Sets the host's flag while it lives.
+  class Wait {
+   public:
+    explicit Wait(Watchdog& watchdog) : flag_(watchdog.host_flag_) { flag_ = waiting; }
+    ~Wait() { flag_ = idle; }
+    Wait(const Wait&) = delete;
+    Wait& operator=(const Wait&) = delete;
+
+   private:
+    Flag& flag_;
+  };
+
+  /// `channel` is for the watchdogs alone.
+  Watchdog(MPI_Comm channel, double timeout);
+  ~Watchdog();
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+
+  /// Also watches a flag that the GPU writes, and that lives for ever.
+  void watch(Flag& gpu_flag) { gpu_flag_ = &gpu_flag; }
+
+ private:
+  void patrol();
+  void answer_questions();
+  [[noreturn]] void end_job();
+
+  MPI_Comm channel_;
+  double timeout_;
+  Flag host_flag_ = idle;
+  std::atomic<Flag*> gpu_flag_ = &host_flag_;
+  std::mutex mutex_;
+  std::condition_variable stop_;
+  bool is_stopped_ = false;
+  std::thread thread_;
+};
+
+/// This process's part in a job of several ranks, for as long as its World lives.
+class Session final : public Job {
+ public:
+  /// Whether a launcher started this process as one of several.
+  static bool is_launched();
+  /// Throws if there is none.
+  static Session& current();
+
+  explicit Session(double timeout);
+  ~Session() override;
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  uint64_t agree(std::string_view action, uint64_t value) override;
+  /// Gives all ranks the `text` of rank `source`.
+  void share(std::string& text, int source = 0);
+  /// Waits, without a time limit, until all ranks do so.
+  void leave();
+
+  MPI_Comm communicator = MPI_COMM_NULL;
+  int local_rank = 0;
+  std::optional<Watchdog> watchdog;
+  Tensor cpu_token;
+  Tensor gpu_token;  ///< undefined if the World is on the CPU
+
+ private:
+  struct Statement;
+  [[nodiscard]] std::vector<Statement> gather(std::string_view action, uint64_t value) const;
+
+  MPI_Comm channel_ = MPI_COMM_NULL;
+  bool has_left_ = false;
+};
+
+}  // namespace reel::detail

@@ -1,0 +1,4 @@
+target_link_libraries(${target} PRIVATE reel::distributed)
+foreach(check 2 3 dies throws hangs returns)
+  add_test(NAME distributed.${check} COMMAND ${PROJECT_SOURCE_DIR}/scripts/check-ranks $<TARGET_FILE:${target}> cpu ${check})
+endforeach()
