@@ -5,6 +5,7 @@
 
 #include "char_gpt/model.h"
 #include "common/corpus.h"
+#include "common/job.h"
 #include "common/loss_curve.h"
 #include "common/progress.h"
 #include "common/run_folder.h"
@@ -87,10 +88,12 @@ void train(const example::CommandLine& command_line) {
     throw Error(fmt::format("--width {} must be a multiple of --heads {}", config.width, config.heads));
   }
 
+  const example::Job job;
   manual_seed(static_cast<uint64_t>(seed));
   const example::CharacterCorpus corpus(data);
   const auto validation = corpus.validation_batches(batch_size, config.context);
   Gpt model(corpus.vocabulary_size(), config);
+  const example::DataParallel parallel(model, job);
 
   const std::vector<Tensor> parameters = model.parameters();
   std::vector<Tensor> matrices;
@@ -114,15 +117,15 @@ void train(const example::CommandLine& command_line) {
     return loss;
   });
 
-  const int64_t done = folder.start(checkpoint);
+  const int64_t done = folder.start(checkpoint, job.is_leader());
   example::Progress progress("training", steps, done);
   for (int64_t step = done + 1; step <= steps; ++step) {
-    const example::TextBatch batch = corpus.sample(batch_size, config.context);
+    const example::TextBatch batch = corpus.sample(job.share_of(batch_size), config.context);
     const Tensor loss = learn(batch.inputs, batch.targets);
     schedule.step();
     curve.add("training", step, loss);
     progress.advance(loss);
-    if (step % validate_every != 0 && step != steps) continue;
+    if (!job.is_leader() || (step % validate_every != 0 && step != steps)) continue;
 
     const double held_out = validation_loss(model, validation);
     progress.print(fmt::format("step {}: validation loss {:.4f}", step, held_out));
@@ -135,6 +138,7 @@ void train(const example::CommandLine& command_line) {
     curve.write(folder.path());
   }
   progress.finish();
+  if (!job.is_leader()) return;
 
   // By the last step the model has learnt the training text by heart.
   model.load_state_dict(io::load(folder.file("best.safetensors")));

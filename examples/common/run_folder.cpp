@@ -6,7 +6,7 @@
 
 namespace example {
 
-int64_t RunFolder::start(reel::io::Checkpoint& checkpoint) const {
+int64_t RunFolder::start(reel::io::Checkpoint& checkpoint, bool is_leader) const {
   std::error_code failure;
   std::filesystem::create_directories(path_, failure);
   if (failure) {
@@ -19,7 +19,7 @@ int64_t RunFolder::start(reel::io::Checkpoint& checkpoint) const {
     return position.value_or(0);
   }
   // A forgotten --resume should not cost the earlier run.
-  if (std::filesystem::exists(checkpoint.path(), failure)) {
+  if (is_leader && std::filesystem::exists(checkpoint.path(), failure)) {
     const std::string backup = file("previous.safetensors");
     std::filesystem::rename(checkpoint.path(), backup);
     fmt::print("starting afresh without --resume; the last checkpoint is now {}\n", backup);

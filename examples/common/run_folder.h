@@ -34,7 +34,8 @@ class RunFolder {
   [[nodiscard]] std::string checkpoint_path() const { return file("checkpoint.safetensors"); }
 
   /// Creates the folder. With --resume it restores the checkpoint and returns the number it was saved with, else 0.
-  [[nodiscard]] int64_t start(reel::io::Checkpoint& checkpoint) const;
+  /// Of several ranks, only the leader sets an earlier checkpoint aside.
+  [[nodiscard]] int64_t start(reel::io::Checkpoint& checkpoint, bool is_leader = true) const;
 
  private:
   std::string path_;

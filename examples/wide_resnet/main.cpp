@@ -4,6 +4,7 @@
 
 #include "common/accuracy.h"
 #include "common/fashion_mnist.h"
+#include "common/job.h"
 #include "common/loss_curve.h"
 #include "common/progress.h"
 #include "common/run_folder.h"
@@ -60,15 +61,17 @@ void train(const example::CommandLine& command_line) {
                       {"--seed", &seed, "for the weights, the order of the images and their augmentation"},
                       run.out_option(),
                       run.resume_option()});
+  const example::Job job;
   const example::LabelledImages training = example::read_fashion_mnist(folder, "train");
   const example::LabelledImages test = example::read_fashion_mnist(folder, "t10k");
 
   manual_seed(seed);
   nn::Sequential model = wide_resnet();
   model.to(channels_last);
+  const example::DataParallel parallel(model, job);
   fmt::print("{}\ntraining on {}\n", nn::summary(model, {.depth = 1}), default_device());
   data::DataLoader batches(data::TensorDataset(training.images, training.labels),
-                           {.batch_size = 256, .shuffle = true, .drop_last = true});
+                           {.batch_size = job.share_of(256), .shuffle = true, .drop_last = true});
   optim::SGD optimizer(model.parameters(), {.momentum = 0.9, .weight_decay = 5e-4, .nesterov = true});
   optim::OneCycleLR schedule(optimizer, 0.2, {.epochs = epochs, .steps_per_epoch = batches.size()});
   example::LossCurve curve;
@@ -87,7 +90,7 @@ void train(const example::CommandLine& command_line) {
   });
   const auto test_accuracy = [&] { return example::accuracy(model, normalized(test.images), test.labels); };
 
-  for (int64_t epoch = run.start(checkpoint) + 1; epoch <= epochs; ++epoch) {
+  for (int64_t epoch = run.start(checkpoint, job.is_leader()) + 1; epoch <= epochs; ++epoch) {
     example::Progress progress(fmt::format("epoch {}/{}", epoch, epochs), batches.size());
     model.train();
     for (const auto& [images, labels] : batches) {
@@ -98,7 +101,7 @@ void train(const example::CommandLine& command_line) {
     }
     progress.finish(fmt::format("accuracy {:.4f}", test_accuracy()));
     checkpoint.save(epoch);
-    curve.write(run.path());
+    if (job.is_leader()) curve.write(run.path());
   }
   fmt::print("test accuracy {:.4f}\n", test_accuracy());
 }
