@@ -32,7 +32,8 @@ void Linear::reset_parameters() {
 }
 
 std::string Linear::extra_repr() const {
-  return fmt::format("in_features={}, out_features={}, bias={}", in_features, out_features, bias.defined());
+  return fmt::format("in_features={}, out_features={}, bias={}", in_features, out_features,
+                     bias.defined() ? "True" : "False");
 }
 
 }  // namespace reel::nn

@@ -183,7 +183,7 @@ RNNCellBase::RNNCellBase(const char* name, int64_t gates, int64_t input_size, in
 void RNNCellBase::reset_parameters() { draw_uniformly(*this, weight_hh.size(1)); }
 
 std::string RNNCellBase::extra_repr() const {
-  return fmt::format("{}, {}{}", weight_ih.size(1), weight_hh.size(1), bias_ih.defined() ? "" : ", bias=false");
+  return fmt::format("{}, {}{}", weight_ih.size(1), weight_hh.size(1), bias_ih.defined() ? "" : ", bias=False");
 }
 
 RNNCell::RNNCell(int64_t input_size, int64_t hidden_size, const RNNCellOptions& options)

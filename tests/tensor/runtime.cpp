@@ -162,6 +162,17 @@ GPU_TEST("mixing devices is an error, except for CPU scalars") {
   CHECK_VALUES(on_gpu.add(from_host(&two, {}, float32, "cpu")), {4});
 }
 
+TEST_CASE("a gradient flows back across a copy between GPUs" * doctest::test_suite("gpu") *
+          doctest::skip(gpu::device_count() < 2)) {
+  const double values[] = {1, 2};
+  const Tensor x = from_host(values, {2}, float64, "cuda:0").requires_grad_();
+  const Tensor y = x.to("cuda:1");
+  y.dot(y).backward();
+  CHECK(x.grad().device() == Device("cuda:0"));
+  CHECK_VALUES(x.grad(), {2, 4});
+  CHECK_REFUSES(x.add(y), "cuda:0", "cuda:1");
+}
+
 TEST_CASE("tensors print as in PyTorch") {
   const std::vector<double> values{1, -2.5, 300, NAN};
   CHECK(to_string(from_host(values.data(), {2, 2}, float64, "cpu")) ==
