@@ -44,7 +44,7 @@ DEVICE_TEST("clip_grad_norm_ leaves small gradients alone, in two launches and w
     StepLog log;
     norm = nn::clip_grad_norm_(params, 6);
     CHECK_EQ(log.entries.size(), 2);
-    CHECK_EQ(log.host_effects, 0);
+    CHECK(log.host_effects.empty());
   }
   CHECK_VALUES(norm, {5});
   CHECK_VALUES(params[1].grad(), {0, -4}, 0);
@@ -85,7 +85,7 @@ DEVICE_TEST("GradScaler skips, backs off and grows without a wait") {
       scaler.scale((p * slope).sum()).backward();
       scaler.step(optimizer);
       scaler.update();
-      CHECK_EQ(log.host_effects, 0);
+      CHECK(log.host_effects.empty());
     }
     scales.push_back(scaler.get_scale());
   }

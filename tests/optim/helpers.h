@@ -33,8 +33,8 @@ inline bool same_state(const StateDict& a, const StateDict& b) {
 
 /// Also counts what would wait for the device, or could not be replayed.
 struct StepLog : LaunchLog {
-  int host_effects = 0;
-  void on_host_effect(std::string_view /*what*/, std::string_view /*remedy*/) override { ++host_effects; }
+  std::vector<std::string> host_effects;
+  void on_host_effect(std::string_view what, std::string_view /*remedy*/) override { host_effects.emplace_back(what); }
 };
 
 }  // namespace reel::testing

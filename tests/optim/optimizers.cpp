@@ -140,7 +140,7 @@ DEVICE_TEST("a step is one launch for all groups, and does not wait") {
     StepLog log;
     optimizer.step();
     CHECK_EQ(log.entries.size(), 1);
-    CHECK_EQ(log.host_effects, 0);
+    CHECK(log.host_effects.empty());
   }
   CHECK_VALUES(p[1].mean(), {0.62});
   CHECK_VALUES(p[2].mean(), {0.6});
