@@ -28,6 +28,8 @@ set_target_properties(reel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PRO
 target_compile_features(reel PUBLIC cxx_std_20)
 target_include_directories(reel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                        $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:include>)
+# Without this, nvcc cannot compile fmt 9 as C++20.
+target_compile_definitions(reel INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
 set_source_files_properties(tensor/system.cpp PROPERTIES COMPILE_DEFINITIONS REEL_VERSION="${PROJECT_VERSION}")
 reel_enable_warnings(reel)
 

@@ -44,7 +44,10 @@ class TextFormatter {
   }
 
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", pad_text(to_string(value), spec_));
+    // Not fmt::format_to, which Clang 18 and later cannot link to a fmt 9 that GCC built.
+    auto out = context.out();
+    for (const char c : pad_text(to_string(value), spec_)) *out++ = c;
+    return out;
   }
 
  private:

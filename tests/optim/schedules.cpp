@@ -1,5 +1,6 @@
 #include "reel/optim/schedules.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "optim/helpers.h"
