@@ -146,7 +146,7 @@ class Application {
     }
     how.dtype = is_floating_point(dtype_) ? dtype_ : float32;
     how.shape = shape_;
-    return apply_all(part.formula, arguments, how);
+    return apply_all(Formula(part.formula), arguments, how);
   }
 
   /// One launch, with the rows of the forward pass.

@@ -127,7 +127,7 @@ const Derivative::Part& Derivative::part(Mask inputs, Mask summed) const {
   }
   std::vector<size_t> sources;
   Graph pruned = graph.pruned(sources);
-  const Formula formula(std::make_shared<FormulaState>(name_, sources.size(), std::move(pruned)));
+  const auto formula = std::make_shared<FormulaState>(name_, sources.size(), std::move(pruned));
   return parts_.emplace(std::pair(inputs, summed), Part{formula, sources}).first->second;
 }
 

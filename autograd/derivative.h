@@ -39,7 +39,7 @@ class Derivative {
 
   /// Some gradients as a formula of their own.
   struct Part {
-    Formula formula;
+    std::shared_ptr<FormulaState> formula;
     std::vector<size_t> sources;  ///< what to pass for each of its inputs
   };
 

@@ -9,7 +9,7 @@ namespace reel {
 using namespace detail;
 
 Elementwise::Elementwise(std::string_view name, const ElementwiseOptions& options, const Traceable& formula)
-    : state_(Formula(lasting_name("Elementwise", name), formula.parameters, formula.function).state()),
+    : state_(Formula::trace(lasting_name("Elementwise", name), formula.parameters, formula.function)),
       parameters_(formula.parameters),
       options_(options) {}
 

@@ -21,13 +21,13 @@ void check(nvrtcResult status, const char* call) {
 
 /// "13.0". The first call also loads the part of NVRTC that it might not find by itself.
 const std::string& compiler_version() {
-  static const std::string version = [] {
+  static const std::string& version = *[] {
     int major = 0;
     int minor = 0;
     check(nvrtcVersion(&major, &minor), "nvrtcVersion");
     const std::string soname = fmt::format("libnvrtc.so.{}", major);
     dlopen(sibling_of(soname.c_str(), fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(), RTLD_LAZY);
-    return fmt::format("{}.{}", major, minor);
+    return new std::string(fmt::format("{}.{}", major, minor));
   }();
   return version;
 }

@@ -85,7 +85,7 @@ Device current_device() {
 }
 
 const Properties& properties() {
-  static const Properties stand_in{"no GPU", 90, 132, 227 << 10};
+  static const auto& stand_in = *new Properties{"no GPU", 90, 132, 227 << 10};
   return count_devices() > 0 ? current_context().properties : stand_in;
 }
 

@@ -40,7 +40,8 @@ Value index_in_range(Value index, Value size);
 
 struct FormulaState;
 
-/// A traced function. Make it a static constant: plans are cached by its identity.
+/// A traced function. Make it a static constant: plans are cached by its identity, and it is never freed, so that it
+/// still serves a user's static destructors and threads while the process exits.
 class Formula {
  public:
   using Function = std::function<Values(const Values&)>;
@@ -59,10 +60,15 @@ class Formula {
 
   /// For a number of inputs that is known only at run time. `name` must live for ever.
   Formula(const char* name, size_t inputs, const Function& function, const Function& derivative = {});
-  explicit Formula(std::shared_ptr<FormulaState> state) : state_(std::move(state)) {}
+
+  /// For a formula that comes and goes: its owner keeps the result of trace(), and a Formula only refers to that.
+  [[nodiscard]] static std::shared_ptr<FormulaState> trace(const char* name, size_t inputs, const Function& function,
+                                                           const Function& derivative = {});
+  explicit Formula(const std::shared_ptr<FormulaState>& state) : state_(&state) {}
+  explicit Formula(std::shared_ptr<FormulaState>&& state) = delete;
 
   [[nodiscard]] const char* name() const;
-  [[nodiscard]] const std::shared_ptr<FormulaState>& state() const { return state_; }
+  [[nodiscard]] const std::shared_ptr<FormulaState>& state() const { return *state_; }
 
  private:
   template <class F, class Result, class... Parameters>
@@ -82,7 +88,7 @@ class Formula {
   }
   static void check_arity(size_t expected, size_t given);
 
-  std::shared_ptr<FormulaState> state_;
+  const std::shared_ptr<FormulaState>* state_;
 };
 
 /// What a formula's parameter is bound to. It refers to a tensor, so it is for argument lists only.

@@ -24,7 +24,7 @@ Value call(Op op, Operands... operands) {
   return add(term);
 }
 
-detail::Graph trace(size_t inputs, const detail::Formula::Function& function) {
+detail::Graph graph_of(size_t inputs, const detail::Formula::Function& function) {
   detail::Graph graph;
   const detail::Tracing tracing(graph);
   detail::Values parameters;
@@ -134,11 +134,16 @@ FormulaState::FormulaState(const char* formula_name, size_t input_count, Graph t
 }
 
 Formula::Formula(const char* name, size_t inputs, const Function& function, const Function& derivative)
-    : state_(std::make_shared<FormulaState>(name, inputs, trace(inputs, function))) {
-  if (derivative) state_->derivative = trace(inputs + 2 * state_->graph.outputs.size(), derivative);
+    : state_(new std::shared_ptr<FormulaState>(trace(name, inputs, function, derivative))) {}
+
+std::shared_ptr<FormulaState> Formula::trace(const char* name, size_t inputs, const Function& function,
+                                             const Function& derivative) {
+  auto state = std::make_shared<FormulaState>(name, inputs, graph_of(inputs, function));
+  if (derivative) state->derivative = graph_of(inputs + 2 * state->graph.outputs.size(), derivative);
+  return state;
 }
 
-const char* Formula::name() const { return state_->name; }
+const char* Formula::name() const { return state()->name; }
 
 void Formula::check_arity(size_t expected, size_t given) {
   if (expected != given) {
