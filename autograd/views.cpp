@@ -102,6 +102,23 @@ Tensor clear_part(const Tensor& values, const Placement& placement) {
                           [placement](const Backward& step) -> Grads { return {clear_part(step.grad(), placement)}; });
 }
 
+/// The gradients of a tensor before a write to its part, and of what was written.
+Grads write_backward(const Backward& step, const Placement& placement) {
+  const Tensor& whole = step.grad();
+  const bool is_spare = !is_grad_enabled() && is_sole_owner(whole) && is_dense(placement.whole) &&
+                        same_strides(whole.shape(), whole.strides(), placement.whole.strides);
+  if (!is_spare || !step.needs_grad(0)) {
+    return {step.needs_grad(0) ? clear_part(whole, placement) : Tensor(),
+            step.needs_grad(1) ? gather_part(whole, placement) : Tensor()};
+  }
+  // In place, which keeps a loop of writes to `y[t]` linear.
+  const Tensor part = part_of(whole, placement.part);
+  Tensor written;
+  if (step.needs_grad(1)) copy_into(written = allocate_like(part), part);
+  fill_with(part, 0);
+  return {whole, written};
+}
+
 autograd::BackwardFunction view_backward(const Layout& source, const Layout& view) {
   return [placement = Placement(source, view)](const Backward& step) -> Grads {
     Tensor gradient = scatter_part(step.grad(), placement);
@@ -152,8 +169,22 @@ void renew_view_history(TensorImpl& view) {
   set_edge(view, {entry.get()});
 }
 
-Tensor scatter_view_gradient(const Tensor& gradient, const Shape& shape, const Layout& place) {
-  return scatter_part(gradient, {{shape, contiguous_strides(shape)}, place});
+Grads PartBackward::operator()(const Backward& step) const {
+  const Shape& shape = step.input_shape(0);
+  return {scatter_part(step.grad(), {{shape, contiguous_strides(shape)}, place})};
+}
+
+bool PartBackward::add_to(Tensor& total, const Tensor& gradient) const {
+  if (is_grad_enabled() || !total.defined() || total.dtype() != gradient.dtype()) return false;
+  if (!is_sole_owner(total) || !total.is_contiguous()) {
+    // Few large parts fit in a whole, so they are not worth the loss of a layout such as channels_last.
+    if (gradient.numel() > total.numel() / 8) return false;
+    Tensor copy = allocate(total.shape(), total.dtype(), total.device());
+    copy_into(copy, total);
+    total = std::move(copy);
+  }
+  add_overlapping(part_of(total, place), gradient);
+  return true;
 }
 
 void check_writable(std::string_view op, const Tensor& target, bool sources_require_grad) {
@@ -191,12 +222,10 @@ void record_in_place(const autograd::Op& op, const Tensor& target, autograd::Bac
     set_edge(impl, value.impl().edge);
     return;
   }
-  const Ref<Entry> write =
-      make_entry({.name = op.name, .inputs = {whole, value}}, std::span(&whole, 1),
-                 [placement = Placement(layout_of(whole), impl.layout)](const Backward& step) -> Grads {
-                   return {step.needs_grad(0) ? clear_part(step.grad(), placement) : Tensor(),
-                           step.needs_grad(1) ? gather_part(step.grad(), placement) : Tensor()};
-                 });
+  const Ref<Entry> write = make_entry({.name = op.name, .inputs = {whole, value}}, std::span(&whole, 1),
+                                      [placement = Placement(layout_of(whole), impl.layout)](const Backward& step) {
+                                        return write_backward(step, placement);
+                                      });
   set_edge(whole.impl(), {write.get()});
 }
 

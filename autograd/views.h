@@ -17,9 +17,16 @@ Tensor make_view(const Tensor& source, Layout layout);
 /// The recorded view that takes the elements `layout` out of `source`. It works for any layout within the source.
 Tensor strided_view(std::string_view name, const Tensor& source, Layout layout);
 
-/// The gradient of a tensor of `shape`, given that of a view of it. `place` is the layout that the view would have if
-/// the tensor were contiguous, with offset 0. Differentiable.
-Tensor scatter_view_gradient(const Tensor& gradient, const Shape& shape, const Layout& place);
+/// The backward closure of a view that takes a part of its input.
+struct PartBackward {
+  autograd::Grads operator()(const autograd::Backward& step) const;
+
+  /// Adds the view's gradient to `total`, the input's gradient so far, at the cost of the part and not of the whole.
+  /// This keeps a loop over `x[t]` linear. False if it does not apply, and nothing was done.
+  [[nodiscard]] bool add_to(Tensor& total, const Tensor& gradient) const;
+
+  Layout place;  ///< the layout that the view would have if the input were contiguous, with offset 0
+};
 
 /// Call before writing to `target`: refuses a leaf that requires a gradient, and elements that share an address.
 void check_writable(std::string_view op, const Tensor& target, bool sources_require_grad);

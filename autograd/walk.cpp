@@ -8,6 +8,7 @@
 #include "reel/autograd/backward.h"
 #include "reel/autograd/listener.h"
 #include "reel/autograd/region.h"
+#include "reel/autograd/views.h"
 #include "reel/tensor/checks.h"
 #include "reel/tensor/measure.h"
 #include "reel/tensor/raw.h"
@@ -262,6 +263,16 @@ class Walk {
     }
   }
 
+  /// Whether `entry` is a view whose gradient went straight into the one that its input already has.
+  bool adds_in_place(const Entry& entry, const Grads& grads) {
+    const auto* part = entry.inputs.size() == 1 ? entry.backward.target<PartBackward>() : nullptr;
+    if (part == nullptr) return false;
+    const Edge& edge = entry.inputs[0].edge;
+    const auto pending = frontier_.find(node_of(edge)->sequence);
+    return pending != frontier_.end() && edge.output < pending->second.grads.size() &&
+           part->add_to(pending->second.grads[edge.output], grads[0]);
+  }
+
   void visit(Entry& entry, Grads& grads) {
     if (is_aimed_ && !leads_on(entry)) return;
     check_not_freed(entry);
@@ -272,7 +283,7 @@ class Walk {
     AnomalyCheck anomalies(entry.name);
     anomalies.note_given(grads);
     Grads results;
-    if (!grads.empty()) {
+    if (!grads.empty() && !adds_in_place(entry, grads)) {
       grads.resize(entry.outputs.size());
       const bool forbids = entry.once_differentiable && is_grad_enabled();
       const GradMode mode(is_grad_enabled() && !forbids);

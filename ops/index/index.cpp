@@ -120,9 +120,7 @@ Viewed apply_basic(const char* op, const Tensor& input, Indices indices) {
   if (is_recorded({input})) {
     const Layout dense{input.shape(), contiguous_strides(input.shape()), 0, input.dtype()};
     view = autograd::record({.name = op, .inputs = {input}}, std::move(view),
-                            [place = Viewer(op, dense, indices).view](const autograd::Backward& step) {
-                              return autograd::Grads{scatter_view_gradient(step.grad(), step.input_shape(0), place)};
-                            });
+                            PartBackward{Viewer(op, dense, indices).view});
   }
   return {std::move(view), std::move(viewer.choosers)};
 }

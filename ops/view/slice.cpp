@@ -39,11 +39,9 @@ template <class Take>
 Tensor taken(std::string_view op, const Tensor& input, const Take& take) {
   Tensor result = make_view(input, take(layout_of(input)));
   if (!is_recorded({input})) return result;
-  return autograd::record({.name = op, .inputs = {input}}, std::move(result),
-                          [place = take(Layout{input.shape(), contiguous_strides(input.shape()), 0, input.dtype()})](
-                              const Backward& backward) {
-                            return Grads{scatter_view_gradient(backward.grad(), backward.input_shape(0), place)};
-                          });
+  return autograd::record(
+      {.name = op, .inputs = {input}}, std::move(result),
+      PartBackward{take(Layout{input.shape(), contiguous_strides(input.shape()), 0, input.dtype()})});
 }
 
 /// One entry for all the parts, so that the backward pass joins their gradients once instead of padding each.
@@ -144,6 +142,7 @@ Tensor diagonal(const Tensor& input, const DiagonalOptions& options) {
 }
 
 Tensor Tensor::unfold(int64_t dimension, int64_t size, int64_t step) const {
+  check_defined("unfold", "the tensor", *this);
   const int64_t d = wrap_dim("unfold", dimension, dim());
   const int64_t available = dim() == 0 ? 1 : shape()[d];
   if (size < 0 || size > available) {

@@ -147,3 +147,20 @@ TEST_CASE("the backward pass of many parts does not pad each to the whole") {
   CHECK_LT(writes.elements, 5 * x.numel());
   CHECK_CLOSE(x.grad(), x);
 }
+
+DEVICE_TEST("the backward pass of a loop that reads and writes one step at a time is linear in its length") {
+  constexpr int64_t steps = 100;
+  for (const int64_t dim : {0, 1}) {
+    const Tensor leaf = ones({steps, steps}, {.requires_grad = true});
+    const Tensor x = leaf * 2;
+    const Tensor y = zeros({steps, steps});
+    for (int64_t t = 0; t < steps; ++t) y.select(dim, t).copy_(x.select(dim, t) * t + x[0]);
+    // This gradient of x arrives first, and is not contiguous.
+    const Tensor loss = y.sum() + (x.t() * ones({steps, steps})).sum();
+    const WriteCount writes;
+    loss.backward();
+    CHECK_LT(writes.elements, 20 * x.numel());
+    const Tensor first_row = (arange(steps) == 0).unsqueeze(1);
+    CHECK_CLOSE(leaf.grad(), 2 * (ones_like(leaf) + arange(steps).unsqueeze(1 - dim) + first_row * steps));
+  }
+}
