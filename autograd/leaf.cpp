@@ -50,6 +50,7 @@ Tensor fitted_copy(const Tensor& tensor, const Leaf& leaf) {
 }
 
 Node& node_requiring_grad(std::string_view op, const Tensor& tensor) {
+  check_defined(op, "the tensor", tensor);
   if (!tensor.requires_grad()) fail(op, "the tensor {} does not require a gradient", tensor.shape());
   return *node_of(edge_of(tensor));
 }
@@ -101,6 +102,7 @@ bool Tensor::requires_grad() const { return static_cast<bool>(detail::edge_of(*t
 bool Tensor::is_leaf() const { return !requires_grad() || detail::node_of(impl().edge)->is_leaf; }
 
 Tensor Tensor::requires_grad_(bool required) const {
+  detail::check_defined("requires_grad_", "the tensor", *this);
   if (required == requires_grad()) return *this;
   if (!is_leaf())
     detail::fail("requires_grad_", "an op produced this tensor {}; use detach() to leave its history behind", shape());
@@ -114,11 +116,13 @@ Tensor Tensor::requires_grad_(bool required) const {
 }
 
 Tensor Tensor::grad() const {
+  detail::check_defined("grad", "the tensor", *this);
   detail::Leaf* holder = detail::gradient_holder(impl());
   return holder != nullptr ? detail::gradient_in(*holder, detail::Access::read) : Tensor();
 }
 
 void Tensor::set_grad(const Tensor& gradient) const {
+  detail::check_defined("set_grad", "the tensor", *this);
   if (!gradient.defined()) {
     if (detail::Leaf* holder = detail::gradient_holder(impl()))
       detail::gradient_in(*holder, detail::Access::write) = Tensor();
@@ -131,9 +135,13 @@ void Tensor::set_grad(const Tensor& gradient) const {
   detail::gradient_in(detail::holder_for(*this), detail::Access::write) = gradient;
 }
 
-Tensor Tensor::detach() const { return detail::alias(*this, impl().layout); }
+Tensor Tensor::detach() const {
+  detail::check_defined("detach", "the tensor", *this);
+  return detail::alias(*this, impl().layout);
+}
 
 Tensor Tensor::detach_() const {
+  detail::check_defined("detach_", "the tensor", *this);
   if (is_leaf()) return requires_grad_(false);
   if (impl().base) detail::fail("detach_", "a view cannot leave its base's history; use detach()");
   detail::set_edge(impl(), {});

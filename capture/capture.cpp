@@ -118,7 +118,7 @@ struct CapturedStep::State {
 
   CaptureOptions options;
   Mode mode = mode_from_environment();
-  std::mutex mutex;
+  std::recursive_mutex mutex;  ///< the step itself may ask for replays()
   capture::Arenas arenas;
   std::list<Recording> recordings;
   std::unordered_set<uint64_t> met;
@@ -171,10 +171,18 @@ std::vector<Tensor> CapturedStep::call(const std::vector<Tensor>& tensors, const
   return std::move(trace.results);
 }
 
-int64_t CapturedStep::replays() const { return state_->replays; }
-int64_t CapturedStep::recordings() const { return std::ssize(state_->recordings); }
+int64_t CapturedStep::replays() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->replays;
+}
+
+int64_t CapturedStep::recordings() const {
+  const std::scoped_lock lock(state_->mutex);
+  return std::ssize(state_->recordings);
+}
 
 std::string CapturedStep::describe() const {
+  const std::scoped_lock lock(state_->mutex);
   std::string text;
   int number = 0;
   for (const Recording& recording : state_->recordings) {

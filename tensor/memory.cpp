@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <deque>
 
@@ -41,6 +42,8 @@ BlockPool::System system_of(Device device) {
   return {allocate_cpu_segment, [](std::byte* data) { std::free(data); }, largest_pooled_on_cpu};
 }
 
+constexpr int64_t no_limit = INT64_MAX;
+
 struct DeviceMemory {
   explicit DeviceMemory(Device device) : pool(system_of(device)) {}
 
@@ -49,9 +52,14 @@ struct DeviceMemory {
     if (now > peak.load(std::memory_order_relaxed)) peak.store(now, std::memory_order_relaxed);
   }
 
+  [[nodiscard]] int64_t room() const {
+    return std::max<int64_t>(limit.load(std::memory_order_relaxed) - allocated.load(std::memory_order_relaxed), 0);
+  }
+
   BlockPool pool;
   std::atomic<int64_t> allocated = 0;
   std::atomic<int64_t> peak = 0;
+  std::atomic<int64_t> limit = no_limit;
 };
 
 // These are never destroyed: a user's static tensors may outlive them.
@@ -77,6 +85,8 @@ DeviceMemory& memory_of(Device device) {
   std::string message =
       fmt::format("out of memory on {}: asked for {}, with {} in tensors and {} cached", device, mebibytes(bytes),
                   mebibytes(stats.allocated), mebibytes(stats.reserved - stats.allocated));
+  if (const int64_t limit = memory_of(device).limit; limit != no_limit)
+    message += ", of a limit of " + mebibytes(limit);
   if constexpr (with_cuda) {
     if (device.is_cuda()) message += fmt::format(" ({} of the GPU is free)", mebibytes(cuda::free_bytes(device)));
   }
@@ -88,6 +98,7 @@ class OwnedStorage final : public Storage {
   OwnedStorage(Device where, int64_t size) : memory_(memory_of(where)) {
     device = where;
     bytes = size;
+    if (size > memory_.room()) fail_out_of_memory(where, size);
     if (current_watcher != nullptr) birth_ = current_watcher->on_birth(*this);
     if (size == 0) return;
     if (where.is_cuda() || (size >= smallest_pooled_on_cpu && size <= largest_pooled_on_cpu)) {
@@ -156,5 +167,10 @@ void reset_peak_memory_stats(Device device) {
 }
 
 void empty_cache(Device device) { detail::memory_of(device).pool.release_unused(); }
+
+void set_memory_limit(std::optional<int64_t> bytes, Device device) {
+  if (bytes && *bytes < 0) detail::fail("set_memory_limit", "the limit cannot be {} bytes", *bytes);
+  detail::memory_of(device).limit = bytes.value_or(detail::no_limit);
+}
 
 }  // namespace reel

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "reel/tensor/device.h"
 
@@ -18,5 +19,8 @@ void reset_peak_memory_stats(Device device = default_device());
 
 /// Gives cached, unused memory back to the system.
 void empty_cache(Device device = default_device());
+
+/// Makes an allocation that would take `allocated` past `bytes` throw OutOfMemory. `{}` lifts the limit.
+void set_memory_limit(std::optional<int64_t> bytes, Device device = default_device());
 
 }  // namespace reel

@@ -1,5 +1,6 @@
 #include "reel/tensor/tensor.h"
 
+#include "reel/tensor/checks.h"
 #include "reel/tensor/dispatch.h"
 #include "reel/tensor/observer.h"
 #include "reel/tensor/raw.h"
@@ -26,6 +27,7 @@ bool Tensor::is_contiguous(MemoryFormat format) const {
 }
 
 Scalar Tensor::read_item() const {
+  detail::check_defined("item", "the tensor", *this);
   if (numel() != 1) detail::fail("item", "a tensor {} has {} elements, not one", shape(), numel());
   detail::note_host_effect("item", "keep the value as a tensor, or return it from the step and read it there");
   return detail::dispatch_all(dtype(), [&]<class T>() {

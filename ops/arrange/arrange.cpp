@@ -92,7 +92,9 @@ Tensor interleaved_by_counts(const Tensor& input, int64_t dim, const Tensor& rep
          input.shape());
   }
   const Tensor counts = repeats.expand({size});
-  require(counts.ge(0), "repeat_interleave: repeats must not be negative");
+  const int64_t most = (int64_t{1} << 58) / std::max<int64_t>(size, 1);
+  require(counts.ge(0).logical_and(counts.to(int64).le(most)),
+          "repeat_interleave: repeats must not be negative, nor so large that their sum overflows");
   if (total) {
     if (*total < 0) fail(op, "output_size must not be negative, but is {}", *total);
     require(counts.sum().eq(*total), "repeat_interleave: the repeats do not add up to output_size");
@@ -162,6 +164,7 @@ const Formula& upper_triangle() {
 }  // namespace
 
 Tensor Tensor::repeat(const Shape& repeats) const {
+  check_defined("repeat", "the tensor", *this);
   if (repeats.size() < shape().size()) {
     fail("repeat", "repeats {} needs a count for each dimension of {}; tile fills in the missing ones", repeats,
          shape());

@@ -22,7 +22,14 @@ Tensor copied(std::string_view op, const Tensor& source, Tensor result) {
   return autograd::record({.name = op, .inputs = {source}}, std::move(result), pass_through);
 }
 
+Tensor in_format(std::string_view op, const Tensor& tensor, MemoryFormat format) {
+  check_defined(op, "the tensor", tensor);
+  if (tensor.is_contiguous(format)) return tensor;
+  return copied(op, tensor, uninitialized_like(op, tensor, {.memory_format = format}));
+}
+
 Tensor overwritten(std::string_view op, const Tensor& target, Scalar value) {
+  check_defined(op, "the tensor", target);
   check_fits(op, value, target.dtype());
   check_writable(op, target, false);
   fill_with(target, value);
@@ -34,7 +41,7 @@ Tensor overwritten(std::string_view op, const Tensor& target, Scalar value) {
 }
 
 const Tensor& not_gathered(std::string_view op, const Tensor& temporary) {
-  if (temporary.impl().gathered) {
+  if (temporary.defined() && temporary.impl().gathered) {
     fail(op, "indexing with tensors or masks makes a copy, so this write would be lost; use index_put_");
   }
   return temporary;
@@ -46,23 +53,38 @@ Tensor clone(const Tensor& input) { return copied("clone", input, uninitialized_
 Tensor Tensor::clone() const { return reel::clone(*this); }
 
 Tensor Tensor::to(Device device, DType dtype) const {
+  check_defined("to", "the tensor", *this);
   if (device == this->device() && dtype == this->dtype()) return *this;
   return copied("to", *this, uninitialized_like("to", *this, {.dtype = dtype, .device = device}));
 }
 
-Tensor Tensor::to(DType dtype) const { return to(device(), dtype); }
-Tensor Tensor::to(Device device) const { return to(device, dtype()); }
-Tensor Tensor::to(MemoryFormat format) const { return contiguous(format); }
-Tensor Tensor::cpu() const { return to(Device::cpu()); }
-Tensor Tensor::cuda() const { return is_cuda() ? *this : to(Device::cuda()); }
-Tensor Tensor::type_as(const Tensor& other) const { return to(other.device(), other.dtype()); }
-
-Tensor Tensor::contiguous(MemoryFormat format) const {
-  if (is_contiguous(format)) return *this;
-  return copied("contiguous", *this, uninitialized_like("contiguous", *this, {.memory_format = format}));
+Tensor Tensor::to(DType dtype) const {
+  check_defined("to", "the tensor", *this);
+  return to(device(), dtype);
+}
+Tensor Tensor::to(Device device) const {
+  check_defined("to", "the tensor", *this);
+  return to(device, dtype());
+}
+Tensor Tensor::to(MemoryFormat format) const { return in_format("to", *this, format); }
+Tensor Tensor::cpu() const {
+  check_defined("cpu", "the tensor", *this);
+  return to(Device::cpu());
+}
+Tensor Tensor::cuda() const {
+  check_defined("cuda", "the tensor", *this);
+  return is_cuda() ? *this : to(Device::cuda());
+}
+Tensor Tensor::type_as(const Tensor& other) const {
+  check_defined("type_as", "the tensor", *this);
+  check_defined("type_as", "other", other);
+  return to(other.device(), other.dtype());
 }
 
+Tensor Tensor::contiguous(MemoryFormat format) const { return in_format("contiguous", *this, format); }
+
 Tensor Tensor::copy_(const Tensor& source) const& {
+  check_defined("copy_", "the tensor", *this);
   check_defined("copy_", "source", source);
   if (!broadcasts_to(source.shape(), shape())) {
     fail("copy_", "source {} does not broadcast to the target's shape {}", source.shape(), shape());

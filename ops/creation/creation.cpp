@@ -93,15 +93,19 @@ Tensor full_like(const Tensor& input, Scalar fill_value, const TensorOptions& op
 }
 
 Tensor Tensor::new_empty(const Shape& shape, const TensorOptions& options) const {
+  check_defined("new_empty", "the tensor", *this);
   return finished(uninitialized("new_empty", shape, beside(*this, options), dtype()), options.requires_grad);
 }
 Tensor Tensor::new_zeros(const Shape& shape, const TensorOptions& options) const {
+  check_defined("new_zeros", "the tensor", *this);
   return constant("new_zeros", shape, 0, beside(*this, options), dtype());
 }
 Tensor Tensor::new_ones(const Shape& shape, const TensorOptions& options) const {
+  check_defined("new_ones", "the tensor", *this);
   return constant("new_ones", shape, 1, beside(*this, options), dtype());
 }
 Tensor Tensor::new_full(const Shape& shape, Scalar value, const TensorOptions& options) const {
+  check_defined("new_full", "the tensor", *this);
   return constant("new_full", shape, value, beside(*this, options), dtype());
 }
 

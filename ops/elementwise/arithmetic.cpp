@@ -133,7 +133,8 @@ Tensor div(const Tensor& input, const TensorOrScalar& other, const DivOptions& o
   return div_into(nullptr, input, other, options.rounding_mode);
 }
 Tensor floor_divide(const Tensor& input, const TensorOrScalar& other) {
-  return div_into(nullptr, input, other, "floor");
+  static const Formula formula = binary("floor_divide", expr::floor_div);
+  return compute(nullptr, formula, {input, other}, Takes::numbers);
 }
 Tensor remainder(const Tensor& input, const TensorOrScalar& other) { return remainder_into(nullptr, input, other); }
 Tensor fmod(const Tensor& input, const TensorOrScalar& other) { return fmod_into(nullptr, input, other); }

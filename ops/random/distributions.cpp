@@ -58,7 +58,9 @@ Tensor Normal::sample(const Shape& sample_shape, const GeneratorOptions& options
 }
 
 Tensor Normal::rsample(const Shape& sample_shape, const GeneratorOptions& options) const {
-  const Tensor noise = randn(joined(sample_shape, batch_shape()), {options.generator, loc_.dtype(), loc_.device()});
+  const Shape shape = joined(sample_shape, batch_shape());
+  check_shape("Normal::sample", shape);
+  const Tensor noise = randn(shape, {options.generator, loc_.dtype(), loc_.device()});
   return loc_.addcmul(scale_, noise);
 }
 
@@ -99,9 +101,9 @@ Categorical::Categorical(const CategoricalOptions& options) {
 Shape Categorical::batch_shape() const { return Shape(logits_.shape().begin(), logits_.shape().end() - 1); }
 
 Tensor Categorical::sample(const Shape& sample_shape, const GeneratorOptions& options) const {
-  check_shape("Categorical::sample", sample_shape);
   const Shape batch = batch_shape();
   const Shape shape = joined(sample_shape, batch);
+  check_shape("Categorical::sample", shape);
   if (shape.numel() == 0) return logits_.new_empty(shape, {.dtype = int64});
   const NoGrad no_grad;
   const Tensor rows = probs().reshape({batch.numel(), -1});

@@ -53,6 +53,7 @@ Tensor multinomial(const Tensor& input, int64_t num_samples, const MultinomialOp
   check_floating("multinomial", "input", input);
   check_rank("multinomial", "input", input, 1, 2);
   if (num_samples <= 0) fail("multinomial", "num_samples must be positive, not {}", num_samples);
+  check_shape("multinomial", {input.dim() == 2 ? input.size(0) : 1, num_samples});
   const int64_t needed = options.replacement ? 1 : num_samples;
   if (needed > input.size(-1)) {
     fail("multinomial", "cannot draw {} different categories from input {}", needed, input.shape());

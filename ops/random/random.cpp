@@ -217,6 +217,7 @@ Tensor randint_like(const Tensor& input, int64_t low, int64_t high, const Random
 
 Tensor randperm(int64_t n, const RandomOptions& options) {
   if (n < 0) fail("randperm", "n must not be negative, but is {}", n);
+  check_shape("randperm", {n});
   const DType dtype = options.dtype.value_or(int64);
   check_holds("randperm", dtype, 0, n - 1);
   // Sorting random keys gives one order on both devices, and with 63 bits ties are too rare to bias it.

@@ -139,6 +139,7 @@ Tensor expanded(std::string_view op, const Tensor& input, const Shape& wanted) {
 }  // namespace
 
 Tensor Tensor::view(const Shape& shape) const {
+  check_defined("view", "the tensor", *this);
   Shape sizes = resolved("view", shape, numel(), this->shape());
   std::optional<Strides> steps = view_strides(layout_of(*this), sizes);
   if (!steps) {
@@ -221,6 +222,7 @@ Tensor t(const Tensor& input) {
 }
 
 Tensor Tensor::mT() const {
+  check_defined("mT", "the tensor", *this);
   if (dim() < 2) fail("mT", "input {} is no matrix or batch of matrices", shape());
   return transpose(-2, -1);
 }
@@ -253,9 +255,15 @@ std::vector<Tensor> broadcast_tensors(const TensorList& tensors) {
   return results;
 }
 
-Tensor Tensor::view_as(const Tensor& other) const { return view(other.shape()); }
+Tensor Tensor::view_as(const Tensor& other) const {
+  check_defined("view_as", "other", other);
+  return view(other.shape());
+}
 Tensor Tensor::reshape(const Shape& shape) const { return reel::reshape(*this, shape); }
-Tensor Tensor::reshape_as(const Tensor& other) const { return reshape(other.shape()); }
+Tensor Tensor::reshape_as(const Tensor& other) const {
+  check_defined("reshape_as", "other", other);
+  return reshape(other.shape());
+}
 Tensor Tensor::flatten(int64_t start_dim, int64_t end_dim) const { return reel::flatten(*this, start_dim, end_dim); }
 Tensor Tensor::unflatten(int64_t dim, const Shape& sizes) const { return reel::unflatten(*this, dim, sizes); }
 Tensor Tensor::squeeze() const { return reel::squeeze(*this); }
@@ -266,6 +274,9 @@ Tensor Tensor::transpose(int64_t dim0, int64_t dim1) const { return reel::transp
 Tensor Tensor::t() const { return reel::t(*this); }
 Tensor Tensor::movedim(int64_t source, int64_t destination) const { return reel::movedim(*this, source, destination); }
 Tensor Tensor::expand(const Shape& shape) const { return expanded("expand", *this, shape); }
-Tensor Tensor::expand_as(const Tensor& other) const { return expand(other.shape()); }
+Tensor Tensor::expand_as(const Tensor& other) const {
+  check_defined("expand_as", "other", other);
+  return expand(other.shape());
+}
 
 }  // namespace reel

@@ -85,7 +85,12 @@ To convert(From value) {
   } else if constexpr (same_type<To, bool>) {
     return static_cast<Math<From>>(value) != 0;
   } else if constexpr (is_real_type<From> && !is_real_type<To>) {
-    return static_cast<To>(static_cast<int64_t>(static_cast<Math<From>>(value)));
+    const auto real = static_cast<Math<From>>(value);
+#ifndef __CUDA_ARCH__
+    // C++ leaves NaN and overflow undefined. This is what x86 gives.
+    if (!(real >= -0x1p63F && real < 0x1p63F)) return static_cast<To>(INT64_MIN);
+#endif
+    return static_cast<To>(static_cast<int64_t>(real));
   } else {
     return static_cast<To>(static_cast<Math<From>>(value));
   }
