@@ -23,19 +23,29 @@ add_executable(reel-parity)
 reel_test_sources(reel-parity parity)
 target_link_libraries(reel-parity PRIVATE nlohmann_json::nlohmann_json)
 
+# The long runs, which stay outside CI.
+add_executable(reel-stress io/scratch.cpp)
+reel_test_sources(reel-stress stress)
+target_link_libraries(reel-stress PRIVATE reel_test_support ZLIB::ZLIB)
+
+add_subdirectory(docs)
+add_subdirectory(fuzz)
+
 # Every other folder, and every folder in ops/, is one program: tests/ops/conv becomes bin/test-conv.
 # A test.cmake in the folder can add to ${target}.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp ops/*/*.cpp)
 list(TRANSFORM sources REPLACE "/[^/]+$" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
-list(REMOVE_ITEM folders support parity package)
+list(REMOVE_ITEM folders support parity package stress fuzz)
 if(NOT TARGET reel::distributed)
   list(REMOVE_ITEM folders distributed)
 endif()
+add_custom_target(test-programs)
 foreach(folder IN LISTS folders)
   cmake_path(GET folder FILENAME name)
   set(target test-${name})
   add_executable(${target})
+  add_dependencies(test-programs ${target})
   reel_test_sources(${target} ${folder})
   target_link_libraries(${target} PRIVATE reel_test_support)
   include(${CMAKE_CURRENT_SOURCE_DIR}/${folder}/test.cmake OPTIONAL)

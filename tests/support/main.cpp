@@ -2,10 +2,12 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <string_view>
 
 #include "reel/tensor/device.h"
 #include "reel/tensor/generator.h"
+#include "reel/tensor/memory.h"
 #include "reel/tensor/settings.h"
 
 namespace {
@@ -19,6 +21,7 @@ struct FreshStart : doctest::IReporter {
     reel::use_deterministic_algorithms(false);
     reel::gpu::allow_tf32(false);
     reel::gpu::set_kernels("auto");
+    reel::set_memory_limit({}, "cpu");
   }
 
   void test_case_start(const doctest::TestCaseData& /*test*/) override { reset(); }
@@ -47,6 +50,7 @@ int main(int argc, char** argv) {
     fmt::print("skipped: there is no GPU\n");
     return skipped;
   }
-  const reel::DefaultDevice on_cpu("cpu");
+  const char* parents_device = std::getenv("REEL_TEST_DEVICE");  // for a Child
+  const reel::DefaultDevice device(parents_device != nullptr ? parents_device : "cpu");
   return doctest::Context(argc, argv).run();
 }

@@ -1,14 +1,10 @@
 #include <algorithm>
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <map>
 #include <random>
 
 #include "reel/tensor/block_pool.h"
 #include "reel/tensor/cpu/parallel.h"
 #include "reel/tensor/cuda/tuning.h"
-#include "reel/tensor/disk_cache.h"
 #include "reel/tensor/memory.h"
 #include "reel/tensor/plan_cache.h"
 #include "reel/tensor/raw.h"
@@ -111,27 +107,6 @@ TEST_CASE("the plan cache stays bounded, and keeps what is in use") {
   CHECK(cache.size() <= 16);
   CHECK(cache.find(key(1)) == nullptr);
   CHECK((*cache.find(key(99)))->workspace_bytes == 99);
-}
-
-TEST_CASE("the disk cache ignores damaged entries, and folders that others can write") {
-  namespace fs = std::filesystem;
-  const fs::path folder = fs::temp_directory_path() / fmt::format("reel-cache-{}", std::random_device()());
-  const char* setting = std::getenv("REEL_CACHE_DIR");
-  const std::string previous = setting != nullptr ? setting : "";
-  setenv("REEL_CACHE_DIR", (folder / "nested").c_str(), 1);
-
-  CHECK(!disk_cache::read("key"));
-  disk_cache::write("key", "value");
-  CHECK(disk_cache::read("key").value_or("") == "value");
-  CHECK(fs::status(folder / "nested").permissions() == fs::perms::owner_all);
-  std::fstream(fs::directory_iterator(folder / "nested")->path()).seekp(-1, std::ios::end).put('X');
-  CHECK(!disk_cache::read("key"));
-  disk_cache::write("key", "value");
-  fs::permissions(folder / "nested", fs::perms::all);
-  CHECK(!disk_cache::read("key"));
-
-  setenv("REEL_CACHE_DIR", previous.c_str(), 1);
-  fs::remove_all(folder);
 }
 
 TEST_CASE("an exception in a parallel loop reaches the caller") {

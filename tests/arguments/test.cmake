@@ -1,0 +1,18 @@
+# Lists what the public headers of ops/ declare, and Tensor's methods, so that a new op cannot go without a row.
+file(STRINGS ${PROJECT_SOURCE_DIR}/include/reel/reel.h headers REGEX "reel/ops/")
+list(FILTER headers EXCLUDE REGEX "/custom/")
+list(TRANSFORM headers REPLACE ".*\"reel/(.*)\".*" "${PROJECT_SOURCE_DIR}/\\1")
+set(names)
+foreach(header IN LISTS headers ITEMS ${PROJECT_SOURCE_DIR}/tensor/tensor.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  file(READ ${header} text)
+  string(REGEX REPLACE "\n *\\[\\[nodiscard..|\n " "\n" text "${text}")
+  string(REGEX MATCHALL "\n (Tensor|[A-Z][A-Za-z]+(Result|And[A-Za-z]+|State)|std::vector<[^(\n]*>) [a-z][A-Za-z0-9_]*\\("
+         found "${text}")
+  list(TRANSFORM found REPLACE "^.* ([A-Za-z0-9_]+)\\($" "\"\\1\"")
+  list(APPEND names ${found})
+endforeach()
+list(REMOVE_DUPLICATES names)
+list(JOIN names ",\n" names)
+file(CONFIGURE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/arguments/public_ops.inc CONTENT "${names}\n")
+target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/arguments)

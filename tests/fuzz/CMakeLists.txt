@@ -1,0 +1,27 @@
+# Each file but input.cpp is a libFuzzer harness. The `fuzz` preset links them; other builds only compile them.
+file(GLOB harnesses CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+list(REMOVE_ITEM harnesses input.cpp)
+
+add_library(reel_fuzz_input OBJECT input.cpp)
+target_link_libraries(reel_fuzz_input PUBLIC reel::reel)
+target_include_directories(reel_fuzz_input PUBLIC ${PROJECT_SOURCE_DIR}/examples)
+reel_enable_warnings(reel_fuzz_input)
+
+if(NOT CMAKE_CXX_FLAGS MATCHES "fsanitize=.*fuzzer")
+  target_sources(reel_fuzz_input PRIVATE ${harnesses})
+  target_compile_options(reel_fuzz_input PRIVATE -O0)
+  return()
+endif()
+
+add_custom_target(fuzzers)
+foreach(harness IN LISTS harnesses)
+  cmake_path(GET harness STEM name)
+  add_executable(fuzz-${name} ${harness})
+  target_link_libraries(fuzz-${name} PRIVATE reel_fuzz_input)
+  target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers fuzz-${name})
+endforeach()
+set(parsers common/text.cpp phonemes/dictionary.cpp gpt2/tokenizer.cpp)
+list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/examples/)
+target_sources(fuzz-example_text PRIVATE ${parsers})
+target_link_libraries(fuzz-image PRIVATE JPEG::JPEG)

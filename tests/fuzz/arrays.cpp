@@ -1,0 +1,19 @@
+// .npy, .npz and IDX files, and the detection of formats.
+#include "input.h"
+#include "reel/io/io.h"
+#include "reel/ops/creation/creation.h"
+
+namespace reel::fuzz {
+
+void make_seeds() {
+  using namespace std::string_view_literals;
+  for (const char* name : {"x.npy", "x.npz"}) {
+    io::save_tensor(path_of(name), ones({2, 3}));
+    keep_seed(contents_of(path_of(name)));
+  }
+  keep_seed("\0\0\x0b\2\0\0\0\1\0\0\0\2abcd"sv);
+}
+
+void test(std::string_view bytes) { (void)io::load(write("input", bytes)); }
+
+}  // namespace reel::fuzz
