@@ -4,16 +4,21 @@
 #include <array>
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
 
 #include "ops.h"
+#include "scaling.h"
 #include "step.h"
 
 namespace reel::bench {
 namespace {
 
-constexpr const char* usage = R"(usage: reel-bench [WORKLOAD...] [--modes eager,capture] [--device cpu|cuda] [--profile]
+constexpr const char* usage =
+    R"(usage: reel-bench [WORKLOAD...] [--modes eager,capture] [--device cpu|cuda] [--profile] [--deterministic]
        reel-bench overhead [--device cpu|cuda]
        reel-bench verify [WORKLOAD...] [--device cpu|cuda]
+       reel-bench digest [WORKLOAD...] [--device cpu|cuda] [--steps N]
+       reel-bench scaling [--device cpu|cuda]
        reel-bench once WORKLOAD
        reel-bench ops --help
 
@@ -22,6 +27,8 @@ The workloads are mlp, lenet, alexnet, wrn16_10, resnet50, lstm_lm, gru_ctc and 
 
   --profile   lists the costliest ops of a step instead of timing it
   verify      checks that 20 captured steps, without fusion, give the very weights of 20 eager ones
+  digest      hashes the weights after 5 deterministic steps, or N; two processes must print the same
+  scaling     times a tape and recurrent layers at lengths that grow tenfold
   once        does a single eager step and exits, so that `time` shows the cost of starting
   overhead    times forward and backward through a chain of tanh(y * w) on 16 elements, per op
 )";
@@ -90,6 +97,24 @@ bool verify(const NamedWorkload& named) {
   return is_same && replays >= 16;
 }
 
+void print_digest(const NamedWorkload& named, int steps) {
+  use_deterministic_algorithms(true);
+  manual_seed(0);
+  const Workload work = named.make();
+  const Step step = make_step(work, "capture");
+  for (int i = 0; i < steps; ++i) step(work.draw_varied_batch ? work.draw_varied_batch() : work.draw_batch());
+  size_t digest = 0;
+  for (const auto& [name, weight] : work.model->state_dict()) {
+    const Tensor host = weight.detach().cpu().contiguous();
+    digest = digest * 31 + std::hash<std::string_view>()(
+                               {static_cast<const char*>(host.data_ptr()), static_cast<size_t>(host.nbytes())});
+  }
+  fmt::print(R"({{"workload": "{}", "steps": {}, "digest": "{:016x}"}})"
+             "\n",
+             named.name, steps, digest);
+  std::fflush(stdout);
+}
+
 void measure_overhead() {
   constexpr int links = 100;
   const Tensor x = randn({16});
@@ -119,37 +144,48 @@ std::vector<std::string> split_at_commas(const std::string& list) {
 
 int run(const std::vector<std::string>& args) {
   if (!args.empty() && args[0] == "ops") return run_ops(std::span(args).subspan(1));
+  constexpr std::string_view commands[] = {"overhead", "verify", "digest", "scaling", "once"};
+  std::string_view command;
   std::vector<NamedWorkload> chosen;
   std::vector<std::string> modes{"eager", "capture"};
   std::optional<DefaultDevice> device;
   bool profiles = false;
-  bool times_overhead = false;
-  const bool verifies = !args.empty() && args[0] == "verify";
-  const bool steps_once = !args.empty() && args[0] == "once";
-  for (size_t i = verifies || steps_once ? 1 : 0; i < args.size(); ++i) {
-    const auto* named = std::find_if(std::begin(workloads), std::end(workloads),
-                                     [&](const NamedWorkload& work) { return work.name == args[i]; });
+  int steps = 5;
+  for (size_t i = 0; i < args.size(); ++i) {
+    const auto* named = std::ranges::find(workloads, args[i], &NamedWorkload::name);
+    const bool has_value = i + 1 < args.size();
     if (named != std::end(workloads)) {
       chosen.push_back(*named);
-    } else if (args[i] == "--modes" && i + 1 < args.size()) {
+    } else if (command.empty() && std::ranges::count(commands, args[i]) > 0) {
+      command = args[i];
+    } else if (args[i] == "--modes" && has_value) {
       modes = split_at_commas(args[++i]);
-    } else if (args[i] == "--device" && i + 1 < args.size()) {
+    } else if (args[i] == "--device" && has_value) {
       device.emplace(args[++i]);
-    } else if (args[i] == "--profile" || args[i] == "overhead") {
-      (args[i] == "overhead" ? times_overhead : profiles) = true;
+    } else if (args[i] == "--steps" && has_value && std::atoi(args[i + 1].c_str()) > 0) {
+      steps = std::atoi(args[++i].c_str());
+    } else if (args[i] == "--profile") {
+      profiles = true;
+    } else if (args[i] == "--deterministic") {
+      use_deterministic_algorithms(true);
     } else {
       fmt::print("{}", usage);
       return args[i] == "--help" ? 0 : 2;
     }
   }
-  if (times_overhead) measure_overhead();
-  if (chosen.empty() && !times_overhead) chosen.assign(std::begin(workloads), std::end(workloads));
-  if (verifies) return std::count_if(chosen.begin(), chosen.end(), verify) == std::ssize(chosen) ? 0 : 1;
-  if (steps_once) {
+  if (chosen.empty()) chosen.assign(std::begin(workloads), std::end(workloads));
+  if (command == "verify") return std::ranges::count_if(chosen, verify) == std::ssize(chosen) ? 0 : 1;
+  if (command == "overhead") measure_overhead();
+  if (command == "scaling") measure_scaling();
+  if (command == "digest") {
+    for (const NamedWorkload& named : chosen) print_digest(named, steps);
+  }
+  if (command == "once") {
     const Workload work = chosen[0].make();
     fmt::print("loss {:.3f}\n", make_step(work, "eager")(work.draw_batch()).item<double>());
-    return 0;
   }
+  if (!command.empty()) return 0;
+
   int status = 0;
   for (const NamedWorkload& named : chosen) {
     for (const std::string& mode : modes) {
