@@ -20,22 +20,18 @@ enum class Typing : uint8_t {
 };
 
 // Name, arity and typing of each function in math.kernel.h.
-#define REEL_SCALAR_FUNCTIONS(F)                                                                                  \
-  F(neg, 1, number)                                                                                               \
-  F(abs, 1, number)                                                                                               \
-  F(sign, 1, number)                                                                                              \
-  F(relu, 1, number)                                                                                              \
-  F(sqrt, 1, real)                                                                                                \
-  F(rsqrt, 1, real) F(exp, 1, real) F(expm1, 1, real) F(log, 1, real) F(log2, 1, real) F(log10, 1, real)          \
-      F(log1p, 1, real) F(sin, 1, real) F(cos, 1, real) F(tan, 1, real) F(asin, 1, real) F(acos, 1, real)         \
-          F(atan, 1, real) F(sinh, 1, real) F(cosh, 1, real) F(tanh, 1, real) F(sigmoid, 1, real) F(erf, 1, real) \
-              F(floor, 1, real) F(ceil, 1, real) F(trunc, 1, real) F(rint, 1, real) F(add, 2, number)             \
-                  F(sub, 2, number) F(mul, 2, number) F(div, 2, real) F(maximum, 2, number) F(minimum, 2, number) \
-                      F(pow, 2, number) F(atan2, 2, real) F(fmod, 2, number) F(remainder, 2, number)              \
-                          F(floor_div, 2, number) F(trunc_div, 2, number) F(eq, 2, compare) F(ne, 2, compare)     \
-                              F(lt, 2, compare) F(le, 2, compare) F(logical_not, 1, logical)                      \
-                                  F(logical_and, 2, logical) F(logical_or, 2, logical) F(bitwise_and, 2, integer) \
-                                      F(bitwise_or, 2, integer) F(bitwise_xor, 2, integer)
+// clang-format off
+#define REEL_SCALAR_FUNCTIONS(F)                                                                                    \
+  F(neg, 1, number) F(abs, 1, number) F(sign, 1, number) F(relu, 1, number) F(sqrt, 1, real) F(rsqrt, 1, real)      \
+  F(exp, 1, real) F(expm1, 1, real) F(log, 1, real) F(log2, 1, real) F(log10, 1, real) F(log1p, 1, real)            \
+  F(sin, 1, real) F(cos, 1, real) F(tan, 1, real) F(asin, 1, real) F(acos, 1, real) F(atan, 1, real)                \
+  F(sinh, 1, real) F(cosh, 1, real) F(tanh, 1, real) F(sigmoid, 1, real) F(erf, 1, real) F(floor, 1, real)          \
+  F(ceil, 1, real) F(trunc, 1, real) F(rint, 1, real) F(add, 2, number) F(sub, 2, number) F(mul, 2, number)         \
+  F(div, 2, real) F(maximum, 2, number) F(minimum, 2, number) F(pow, 2, number) F(atan2, 2, real)                   \
+  F(fmod, 2, number) F(remainder, 2, number) F(floor_div, 2, number) F(trunc_div, 2, number) F(eq, 2, compare)      \
+  F(ne, 2, compare) F(lt, 2, compare) F(le, 2, compare) F(logical_not, 1, logical) F(logical_and, 2, logical)       \
+  F(logical_or, 2, logical) F(bitwise_and, 2, integer) F(bitwise_or, 2, integer) F(bitwise_xor, 2, integer)
+// clang-format on
 
 enum class Op : uint8_t {
 #define REEL_ENUMERATOR(name, arity, typing) name,
