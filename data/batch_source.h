@@ -68,10 +68,14 @@ struct DefaultCollate {
   }
 };
 
+/// An alias, so that a deduction guide can try it on what is no collate function: Clang does that before constraints.
+template <class Dataset, class Collate>
+using Collated = std::remove_cvref_t<std::invoke_result_t<const Collate&, std::vector<SampleOf<Dataset>>>>;
+
 template <class Dataset, class Collate>
 class SourceOf final : public BatchSource {
  public:
-  using Batch = std::remove_cvref_t<std::invoke_result_t<const Collate&, std::vector<SampleOf<Dataset>>>>;
+  using Batch = Collated<Dataset, Collate>;
 
   SourceOf(Dataset dataset, Collate collate) : dataset_(std::move(dataset)), collate_(std::move(collate)) {}
 

@@ -131,7 +131,7 @@ class DataLoader : public detail::Loader {
 template <Dataset D>
 DataLoader(D, const DataLoaderOptions& = {}) -> DataLoader<typename detail::SourceOf<D, detail::DefaultCollate>::Batch>;
 template <Dataset D, std::invocable<std::vector<detail::SampleOf<D>>> Collate>
-DataLoader(D, Collate, const DataLoaderOptions& = {}) -> DataLoader<typename detail::SourceOf<D, Collate>::Batch>;
+DataLoader(D, Collate, const DataLoaderOptions& = {}) -> DataLoader<detail::Collated<D, Collate>>;
 
 }  // namespace data
 }  // namespace reel
