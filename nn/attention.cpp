@@ -18,6 +18,7 @@ int64_t checked_features(int64_t features, int64_t heads, const MultiheadAttenti
   if (features < 1 || heads < 1 || features % heads != 0) {
     fail(op, "embed_dim = {} must be a positive multiple of num_heads = {}", features, heads);
   }
+  detail::check_shape(op, {3, features, features});
   if (options.kdim.value_or(1) < 1 || options.vdim.value_or(1) < 1) fail(op, "kdim and vdim must be positive");
   if (!(options.dropout >= 0 && options.dropout <= 1)) {
     fail(op, "dropout is {}, but must be between 0 and 1", options.dropout);
