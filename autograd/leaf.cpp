@@ -64,7 +64,7 @@ Leaf* gradient_holder(const TensorImpl& impl) {
 void Leaf::accumulate(Tensor addend) {
   if (!is_collecting) return;
   if (!gradient_in(*this, Access::read).defined()) {
-    const bool takes_over = !is_grad_enabled() && is_sole_owner(addend) && fits(addend, *this);
+    const bool takes_over = is_spare(addend) && fits(addend, *this);
     gradient = takes_over ? alias(addend, {form.shape, strides, addend.storage_offset(), form.dtype})
                           : fitted_copy(addend, *this);
     return;

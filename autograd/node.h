@@ -108,8 +108,8 @@ Leaf* gradient_holder(const TensorImpl& impl);
 /// Puts `op` on the tape with these results, but gives them no edge. Null if there is nothing to record.
 Ref<Entry> make_entry(const autograd::Op& op, std::span<const Tensor> results, autograd::BackwardFunction&& backward);
 
-/// Whether nothing else can see `tensor`'s memory, so that it may be written to or kept.
-bool is_sole_owner(const Tensor& tensor);
+/// Whether a backward pass may write to `gradient` or keep it: nothing else can see its memory, and the tape is off.
+bool is_spare(const Tensor& gradient);
 
 /// A new edge for a view, which leads to its base's present one.
 void renew_view_history(TensorImpl& view);

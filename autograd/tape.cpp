@@ -150,10 +150,10 @@ Ref<Entry> make_entry(const autograd::Op& op, std::span<const Tensor> results, a
   return entry;
 }
 
-bool is_sole_owner(const Tensor& tensor) {
-  const TensorImpl& impl = tensor.impl();
-  return impl.unique() && impl.storage->use_count() == (impl.base && impl.base->unique() ? 2 : 1) &&
-         !impl.storage->is_borrowed;
+bool is_spare(const Tensor& gradient) {
+  const TensorImpl& impl = gradient.impl();
+  return !is_grad_enabled() && impl.unique() &&
+         impl.storage->use_count() == (impl.base && impl.base->unique() ? 2 : 1) && !impl.storage->is_borrowed;
 }
 
 }  // namespace detail

@@ -105,9 +105,9 @@ Tensor clear_part(const Tensor& values, const Placement& placement) {
 /// The gradients of a tensor before a write to its part, and of what was written.
 Grads write_backward(const Backward& step, const Placement& placement) {
   const Tensor& whole = step.grad();
-  const bool is_spare = !is_grad_enabled() && is_sole_owner(whole) && is_dense(placement.whole) &&
+  const bool in_place = is_spare(whole) && is_dense(placement.whole) &&
                         same_strides(whole.shape(), whole.strides(), placement.whole.strides);
-  if (!is_spare || !step.needs_grad(0)) {
+  if (!in_place || !step.needs_grad(0)) {
     return {step.needs_grad(0) ? clear_part(whole, placement) : Tensor(),
             step.needs_grad(1) ? gather_part(whole, placement) : Tensor()};
   }
@@ -176,7 +176,7 @@ Grads PartBackward::operator()(const Backward& step) const {
 
 bool PartBackward::add_to(Tensor& total, const Tensor& gradient) const {
   if (is_grad_enabled() || !total.defined() || total.dtype() != gradient.dtype()) return false;
-  if (!is_sole_owner(total) || !total.is_contiguous()) {
+  if (!is_spare(total) || !total.is_contiguous()) {
     // Few large parts fit in a whole, so they are not worth the loss of a layout such as channels_last.
     if (gradient.numel() > total.numel() / 8) return false;
     Tensor copy = allocate(total.shape(), total.dtype(), total.device());

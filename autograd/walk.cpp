@@ -42,11 +42,9 @@ void add_to(Tensor& total, Tensor addend) {
     total = std::move(addend);
     return;
   }
-  const auto is_spare = [](const Tensor& tensor) {
-    return !is_grad_enabled() && is_sole_owner(tensor) && is_dense(layout_of(tensor));
-  };
-  if (!is_spare(total)) std::swap(total, addend);
-  if (is_spare(total)) {
+  const auto can_hold_sum = [](const Tensor& tensor) { return is_spare(tensor) && is_dense(layout_of(tensor)); };
+  if (!can_hold_sum(total)) std::swap(total, addend);
+  if (can_hold_sum(total)) {
     add_into(total, addend);
   } else {
     total = sum_of_two(total, addend);

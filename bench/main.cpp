@@ -82,7 +82,7 @@ bool verify(const NamedWorkload& named) {
     manual_seed(0);
     const Workload work = named.make();
     auto step = capture(make_step(work, "eager"), {.max_recordings = max_recordings, .fuse = false});
-    for (int i = 0; i < 20; ++i) step(work.draw_varied_batch ? work.draw_varied_batch() : work.draw_batch());
+    for (int i = 0; i < 20; ++i) step(work.fresh_batch());
     replays = step.replays();
     return work.model->state_dict();
   };
@@ -102,7 +102,7 @@ void print_digest(const NamedWorkload& named, int steps) {
   manual_seed(0);
   const Workload work = named.make();
   const Step step = make_step(work, "capture");
-  for (int i = 0; i < steps; ++i) step(work.draw_varied_batch ? work.draw_varied_batch() : work.draw_batch());
+  for (int i = 0; i < steps; ++i) step(work.fresh_batch());
   size_t digest = 0;
   for (const auto& [name, weight] : work.model->state_dict()) {
     const Tensor host = weight.detach().cpu().contiguous();

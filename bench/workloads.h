@@ -21,6 +21,10 @@ struct Workload {
   bool uses_bfloat16 = false;
   /// For a workload whose batches have fixed lengths: one with random lengths.
   std::function<std::vector<Tensor>()> draw_varied_batch{};
+
+  [[nodiscard]] std::vector<Tensor> fresh_batch() const {
+    return draw_varied_batch ? draw_varied_batch() : draw_batch();
+  }
 };
 
 Workload mlp();

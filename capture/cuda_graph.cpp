@@ -8,17 +8,23 @@
 #include "reel/tensor/cuda/cudnn.h"
 #include "reel/tensor/cuda/kernel.h"
 #include "reel/tensor/layout.h"
+#include "reel/tensor/per_thread.h"
 
 namespace reel::detail::capture {
 namespace {
 
 using cuda::check;
 
+/// What each thread keeps for graphs.
+struct Tools {
+  std::map<int, cudaStream_t> streams;           ///< by device
+  std::map<int, cuda::Kernel> exchange_kernels;  ///< by architecture
+};
+
 /// The compute stream is shared with other threads, so each thread captures on a stream of its own. It is never
 /// destroyed, since vendor handles remember it.
 cudaStream_t capture_stream(Device device) {
-  thread_local std::map<int, cudaStream_t> streams;
-  cudaStream_t& stream = streams[device.index()];
+  cudaStream_t& stream = per_thread<Tools>().streams[device.index()];
   if (stream == nullptr) check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
   return stream;
 }
@@ -100,7 +106,7 @@ class Graph final : public Plan {
 };
 
 const cuda::Kernel& exchange_kernel() {
-  thread_local std::map<int, cuda::Kernel> kernels;
+  std::map<int, cuda::Kernel>& kernels = per_thread<Tools>().exchange_kernels;
   const int architecture = cuda::properties().architecture;
   if (const auto found = kernels.find(architecture); found != kernels.end()) return found->second;
   return kernels[architecture] = cuda::Kernel("reel_exchange", R"(#include "reel/capture/exchange.cuh"

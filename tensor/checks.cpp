@@ -17,9 +17,7 @@ std::pair<const Named*, const Named*> first_difference(std::initializer_list<Nam
 
 }  // namespace
 
-void check_defined(std::string_view op, std::string_view what, const Tensor& tensor) {
-  if (!tensor.defined()) fail(op, "{} is an undefined tensor", what);
-}
+void fail_undefined(std::string_view op, std::string_view what) { fail(op, "{} is an undefined tensor", what); }
 
 void check_floating(std::string_view op, std::string_view what, const Tensor& tensor) {
   check_defined(op, what, tensor);

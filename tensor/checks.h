@@ -14,7 +14,10 @@ struct Named {
   const Tensor& tensor;
 };
 
-void check_defined(std::string_view op, std::string_view what, const Tensor& tensor);
+[[noreturn]] void fail_undefined(std::string_view op, std::string_view what);
+inline void check_defined(std::string_view op, std::string_view what, const Tensor& tensor) {
+  if (!tensor.defined()) fail_undefined(op, what);
+}
 /// Defined, and of a floating-point dtype.
 void check_floating(std::string_view op, std::string_view what, const Tensor& tensor);
 /// Defined, with `lowest` to `highest` dimensions.

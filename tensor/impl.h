@@ -28,6 +28,8 @@ class Storage : public RefCounted {
   Device device;
   /// Someone else owns the memory, and may see or change it.
   bool is_borrowed = false;
+  /// Its address has been handed out, so it may change without a new version.
+  std::atomic<bool> is_exposed = false;
   /// Counts the writes, so that the tape can tell when a saved value has changed.
   std::atomic<uint64_t> version = 0;
 };

@@ -2,6 +2,7 @@
 
 #include "reel/tensor/cuda/backend.h"
 #include "reel/tensor/observer.h"
+#include "reel/tensor/per_thread.h"
 #include "reel/tensor/plan_cache.h"
 #include "reel/tensor/raw.h"
 #include "reel/tensor/settings.h"
@@ -23,20 +24,6 @@ class ObserverScope {
  private:
   Observer* previous_;
 };
-
-/// Per thread, like the vendor handles that plans use, so a lookup takes no lock.
-PlanCache& plan_cache() {
-  // Through a plain pointer, so that the destructor of a static object can still launch, after `owner` is gone.
-  thread_local PlanCache* cache = nullptr;
-  struct Owner {
-    ~Owner() { delete std::exchange(cache, nullptr); }
-  };
-  if (cache == nullptr) {
-    thread_local const Owner owner;
-    cache = new PlanCache;
-  }
-  return *cache;
-}
 
 void write_key(Key& key, const Launch& launch) {
   const int switches = (are_deterministic_algorithms_enabled() ? 4 : 0) + (gpu::is_tf32_allowed() ? 2 : 0) +
@@ -63,7 +50,7 @@ PlanPtr Primitive::prepare_cuda(Operands /*operands*/) const { fail(name(), "thi
 const std::shared_ptr<const Plan>& plan_for(const Launch& launch) {
   Key key;
   write_key(key, launch);
-  PlanCache& cache = plan_cache();
+  auto& cache = per_thread<PlanCache>();  // like the vendor handles that plans use, so a lookup takes no lock
   if (const auto* plan = cache.find(key)) return *plan;
 
   const ObserverScope unobserved(nullptr);  // tuning launches work of its own

@@ -51,6 +51,7 @@ void Tensor::read_into(void* host, DType dtype) const {
 void* Tensor::address(std::optional<DType> dtype) const {
   if (dtype && *dtype != this->dtype()) detail::fail("data_ptr", "the tensor holds {}, not {}", this->dtype(), *dtype);
   detail::note_host_effect("data_ptr", "launch the kernel as a primitive, with its reads and writes declared");
+  impl().storage->is_exposed = true;
   return detail::reads(*this).address();
 }
 

@@ -87,6 +87,7 @@ void end_export(DLManagedTensor* managed) {
 DLManagedTensor* to_dlpack(const Tensor& tensor, const DLPackOptions& options) {
   check_defined("to_dlpack", "tensor", tensor);
   note_host_effect("to_dlpack", "export the result of the step instead");
+  tensor.impl().storage->is_exposed = true;
   if (tensor.is_cuda()) gpu::make_stream_wait(options.stream, tensor.device());
   auto owner = std::make_unique<Export>(Export{alias(tensor, layout_of(tensor)), options.stream, {}});
   Layout& layout = owner->tensor.impl().layout;

@@ -6,6 +6,7 @@
 
 #include "reel/ops/rnn/layer.h"
 #include "reel/tensor/observer.h"
+#include "reel/tensor/per_thread.h"
 #include "reel/tensor/raw.h"
 #include "reel/tensor/settings.h"
 
@@ -157,10 +158,7 @@ void Network::find_offsets() {
 }
 
 /// This thread's networks. A null one stands for a refusal.
-std::map<Configuration, NetworkPtr>& networks() {
-  thread_local std::map<Configuration, NetworkPtr> known;
-  return known;
-}
+std::map<Configuration, NetworkPtr>& networks() { return per_thread<std::map<Configuration, NetworkPtr>>(); }
 
 NetworkPtr network_for(const Configuration& config) {
   if (const auto found = networks().find(config); found != networks().end()) return found->second;

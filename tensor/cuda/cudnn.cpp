@@ -8,6 +8,7 @@
 
 #include "reel/tensor/cuda/siblings.h"
 #include "reel/tensor/layout.h"
+#include "reel/tensor/per_thread.h"
 
 namespace reel::detail::cuda {
 namespace {
@@ -78,7 +79,7 @@ void check(cudnnStatus_t status, const char* call) {
 }
 
 cudnnHandle_t cudnn(cudaStream_t stream) {
-  thread_local ThreadHandles handles;
+  auto& handles = per_thread<ThreadHandles>();
   const int device = current_device().index();
   if (handles.leases.size() <= static_cast<size_t>(device)) handles.leases.resize(device + 1);
   ThreadHandles::Lease& lease = handles.leases[device];

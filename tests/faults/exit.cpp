@@ -20,6 +20,7 @@ struct Globals {
   ~Globals() {
     model->zero_grad();
     mse_loss((*model)(ones({2, 4})), ones({2, 4})).backward();
+    (void)nn::GRU(2, 2)(conv1d(ones({1, 1, 4}), ones({1, 1, 3})));
     fmt::print("the destructor computed {}\n", softmax(zeros({4}), 0).max().item<float>());
   }
 
@@ -34,6 +35,7 @@ Globals& start_training() {
   static Globals all;
   thread_local Tensor per_thread;
   per_thread = ones({1 << 16});
+  (void)nn::GRU(2, 2)(conv1d(ones({1, 1, 4}), ones({1, 1, 3})));  // On a GPU, the thread now has vendor handles.
   all.model.emplace(nn::Linear(4, 4), nn::LayerNorm({4}), nn::Tanh());
   all.optimizer.emplace(all.model->parameters());
   const auto train = [](const Tensor& x) {

@@ -8,12 +8,12 @@ namespace reel::fuzz {
 void make_seeds() {
   using namespace std::string_view_literals;
   for (const char* name : {"x.npy", "x.npz"}) {
-    io::save_tensor(path_of(name), ones({2, 3}));
-    keep_seed(contents_of(path_of(name)));
+    io::save_tensor(folder().path(name), ones({2, 3}));
+    keep_seed(folder().read(name));
   }
   keep_seed("\0\0\x0b\2\0\0\0\1\0\0\0\2abcd"sv);
 }
 
-void test(std::string_view bytes) { (void)io::load(write("input", bytes)); }
+void test(std::string_view bytes) { (void)io::load(folder().write("input", bytes)); }
 
 }  // namespace reel::fuzz

@@ -26,7 +26,7 @@ struct Run {
   GradScaler scaler;
   optim::EMA average{model};
   data::DataLoader<std::tuple<Tensor>> loader{data::TensorDataset(ones({3, 1})), {.shuffle = true}};
-  io::Checkpoint checkpoint{path_of("input"),
+  io::Checkpoint checkpoint{folder().path("input"),
                             {{"model", model},
                              {"optimizer", optimizer},
                              {"schedule", schedule},
@@ -42,12 +42,12 @@ void make_seeds() {
   Run run;
   run.train();
   run.checkpoint.save(1);
-  keep_seed(contents_of(run.checkpoint.path()));
+  keep_seed(folder().read("input"));
 }
 
 void test(std::string_view bytes) {
   // Most inputs are no safetensors, and need no model to say so.
-  (void)io::Reader(write("input", bytes));
+  (void)io::Reader(folder().write("input", bytes));
   Run run;
   run.checkpoint.restore();
   run.train();

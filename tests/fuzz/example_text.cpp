@@ -35,7 +35,7 @@ void test(std::string_view bytes) {
   std::string decoded;
   for (const int64_t id : tokenizer.encode(bytes)) decoded += tokenizer.decode(id);
   if (decoded != bytes) std::abort();
-  const Dictionary dictionary(write("input", bytes));
+  const Dictionary dictionary(folder().write("input", bytes));
 }
 
 }  // namespace reel::fuzz

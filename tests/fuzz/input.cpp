@@ -1,39 +1,15 @@
 #include "input.h"
 
-#include <unistd.h>
-
 #include <cstdlib>
-#include <filesystem>
 #include <fstream>
 
 #include "reel/tensor/memory.h"
 
 namespace reel::fuzz {
-namespace {
 
-struct Folder {
-  Folder() { std::filesystem::create_directory(path); }
-  ~Folder() { std::filesystem::remove_all(path); }
-
-  std::filesystem::path path = std::filesystem::temp_directory_path() / fmt::format("reel-fuzz-{}", getpid());
-};
-
-}  // namespace
-
-std::string path_of(const std::string& name) {
-  static const Folder folder;
-  return folder.path / name;
-}
-
-std::string write(const std::string& name, std::string_view bytes) {
-  std::string path = path_of(name);
-  std::ofstream(path, std::ios::binary) << bytes;
-  return path;
-}
-
-std::string contents_of(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  return {std::istreambuf_iterator<char>(file), {}};
+const testing::Scratch& folder() {
+  static const testing::Scratch scratch;
+  return scratch;
 }
 
 void keep_seed(std::string_view bytes) {

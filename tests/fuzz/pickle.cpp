@@ -22,10 +22,10 @@ std::string archive_of(std::string_view bytes) {
     add("constants.pkl", ").");
     add("code/__torch__.py", bytes.substr(end + marker.size()));
   }
-  detail::AtomicFile file(path_of("input"));
+  detail::AtomicFile file(folder().path("input"));
   detail::write_zip(file, members, false);
   file.commit();
-  return path_of("input");
+  return folder().path("input");
 }
 
 }  // namespace
@@ -40,7 +40,7 @@ void make_seeds() {
 }
 
 void test(std::string_view bytes) {
-  (void)io::load(detail::is_torch_stream(bytes) ? write("input", bytes) : archive_of(bytes));
+  (void)io::load(detail::is_torch_stream(bytes) ? folder().write("input", bytes) : archive_of(bytes));
 }
 
 }  // namespace reel::fuzz

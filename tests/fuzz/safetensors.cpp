@@ -7,8 +7,8 @@
 namespace reel::fuzz {
 
 void make_seeds() {
-  io::save(path_of("shard"), {{"a", ones({2, 3})}, {"b", ones({}, {.dtype = bool_})}, {"c", arange(0)}});
-  keep_seed(contents_of(path_of("shard")));
+  io::save(folder().path("shard"), {{"a", ones({2, 3})}, {"b", ones({}, {.dtype = bool_})}, {"c", arange(0)}});
+  keep_seed(folder().read("shard"));
   keep_seed(R"({"metadata": {"total_size": 25}, "weight_map": {"a": "shard", "b": "./shard"}})");
   keep_seed(
       "\x18{\"__metadata__\":{\"k\":\"\\u00e9\"},\"a\":{\"dtype\":\"U16\",\"shape\":[3,4],\"data_offsets\":[0,24]}}");
@@ -21,7 +21,7 @@ void test(std::string_view bytes) {
                                                 .append(bytes.substr(1))
                                                 .append(static_cast<uint8_t>(bytes[0]), '\2')
                                           : std::string(bytes);
-  (void)io::load(write("input", file));
+  (void)io::load(folder().write("input", file));
 }
 
 }  // namespace reel::fuzz

@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "damage.h"
 #include "reel/io/io.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/tensor/memory.h"

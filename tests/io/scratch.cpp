@@ -10,13 +10,14 @@
 
 #include "reel/io/formats/zip.h"
 #include "reel/tensor/raw.h"
-#include "support/testing.h"
 
 namespace reel::testing {
 
 namespace fs = std::filesystem;
 
-Scratch::Scratch() : folder_(fs::temp_directory_path() / "reel-test-XXXXXX") { REQUIRE(mkdtemp(folder_.data())); }
+Scratch::Scratch() : folder_(fs::temp_directory_path() / "reel-test-XXXXXX") {
+  if (mkdtemp(folder_.data()) == nullptr) throw std::runtime_error("cannot make " + folder_);
+}
 
 Scratch::~Scratch() {
   std::error_code ignored;
@@ -79,24 +80,6 @@ void with_file_size_limit(int64_t bytes, const std::function<void()>& action) {
   const rlimit small{static_cast<rlim_t>(bytes), restore.limit.rlim_max};
   setrlimit(RLIMIT_FSIZE, &small);
   action();
-}
-
-void check_damage(const std::string& bytes, const std::function<void(const std::string&)>& read) {
-  const Scratch scratch;
-  read(scratch.write("whole", bytes));
-  size_t refused_changes = 0;
-  for (size_t at = 0; at < bytes.size(); ++at) {
-    CAPTURE(at);
-    CHECK_REFUSES(read(scratch.write("cut.file", bytes.substr(0, at))), "cut.file");
-    std::string changed = bytes;
-    changed[at] = static_cast<char>(changed[at] ^ (1 << at % 8));
-    try {
-      read(scratch.write("changed", changed));
-    } catch (const Error&) {
-      ++refused_changes;
-    }
-  }
-  CHECK(refused_changes > 0);
 }
 
 }  // namespace reel::testing

@@ -46,8 +46,4 @@ std::string gzip(std::string bytes);
 /// Runs `action` as if the disk were full once a file has `bytes`.
 void with_file_size_limit(int64_t bytes, const std::function<void()>& action);
 
-/// Cuts `bytes` at every length, and also changes each byte. Every cut must be refused with the file's name, and no
-/// change may end in anything but success or a reel::Error.
-void check_damage(const std::string& bytes, const std::function<void(const std::string&)>& read);
-
 }  // namespace reel::testing

@@ -1,3 +1,4 @@
+#include "damage.h"
 #include "reel/io/io.h"
 #include "reel/ops/creation/creation.h"
 #include "scratch.h"

@@ -22,6 +22,7 @@ struct FreshStart : doctest::IReporter {
     reel::gpu::allow_tf32(false);
     reel::gpu::set_kernels("auto");
     reel::set_memory_limit({}, "cpu");
+    if (reel::gpu::is_available()) reel::set_memory_limit({}, "cuda");
   }
 
   void test_case_start(const doctest::TestCaseData& /*test*/) override { reset(); }
