@@ -52,6 +52,17 @@ std::vector<Tensor> run_eagerly(const CapturedStep::Body& body, const std::vecto
   return results;
 }
 
+void optimize(capture::Program& program, bool fuses) {
+  using namespace capture;
+  if (fuses) rename_overwritten(program);
+  drop_dead_work(program);
+  if (fuses) {
+    for (const auto pass : {fuse_expressions, move_into_epilogues, pack_masks, mirror_weights, work_in_place})
+      pass(program);
+  }
+  gather_gradients(program);
+}
+
 struct Recording {
   Key key;
   capture::HostState host;
@@ -96,10 +107,7 @@ struct CapturedStep::State {
     const uint64_t signature = trace.has_host_effect ? 0 : trace.host.signature();
     if (met.insert(hash_of(meeting << signature << recordings_epoch())).second) return;
     if (!trace.refusal.empty()) fail("capture", "{}", trace.refusal);
-    const bool fuses = mode == Mode::on && options.fuse;
-    if (fuses) capture::rename_overwritten(trace.program);
-    if (mode != Mode::verify) capture::drop_dead_work(trace.program);
-    if (fuses) capture::fuse_expressions(trace.program);
+    if (mode != Mode::verify) optimize(trace.program, mode == Mode::on && options.fuse);
     recordings.push_back({key, std::move(trace.host), capture::Replayer(std::move(trace.program))});
     ++made;
   }

@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <set>
 
+#include "reel/capture/accesses.h"
 #include "reel/capture/kernel.h"
 #include "reel/capture/passes.h"
 #include "reel/tensor/layout.h"
@@ -20,8 +20,22 @@ constexpr NodeId most_terms = 256;
 /// An input that is broadcast is computed again for each of its uses, so only if that is cheap.
 constexpr NodeId most_repeated_terms = 12;
 
+/// Adds to `host` the terms that give what `sample`, which has one element for each row, would read of output number
+/// `index` of `source`. Returns the last of them, or no_node.
+NodeId sampled(Kernel& host, const Kernel& source, size_t index, const End& sample) {
+  const auto varies = [&](int64_t d) { return sample.strides[d] != 0; };
+  if (source.has_rows() || !host.has_rows() || std::ranges::any_of(host.over, varies)) return no_node;
+  std::optional<Kernel> recipe = source.recipe_for(index);
+  if (recipe) recipe = recipe->moved_to(host.shape, recipe->outputs[0], sample);
+  if (!recipe) return no_node;
+  const NodeId value = recipe->rounded_output(0);
+  return host.graph.splice(recipe->graph, [&](NodeId /*id*/, const Term& term) {
+    return term.op == Op::input ? host.read(recipe->inputs[term.detail]) : no_node;
+  })[value];
+}
+
 /// `second` after `first`, in one kernel over their common space. What `second` reads of `first`'s outputs is passed on
-/// directly. Nothing if it reads them in another arrangement.
+/// directly. Single elements of them, one for each row, are computed again. Nothing if it reads them in any other way.
 std::optional<Kernel> chained(const Kernel& first, const Kernel& second) {
   Kernel both = first;
   if (second.has_rows()) both.over = second.over;
@@ -31,30 +45,20 @@ std::optional<Kernel> chained(const Kernel& first, const Kernel& second) {
     const End& input = second.inputs[term.detail];
     for (size_t i = 0; i < first.outputs.size() && input.is_memory(); ++i) {
       if (first.outputs[i].buffer != input.buffer) continue;
-      is_possible = is_possible && first.outputs[i].matches(input);
-      const NodeId value = first.graph.outputs[i];
-      if (first.graph[value].type == input.dtype) return value;
-      return both.graph.add({Op::cast, {value, no_node, no_node}, static_cast<int64_t>(input.dtype), term.type});
+      const NodeId value = first.outputs[i].matches(input) ? both.rounded_output(i) : sampled(both, first, i, input);
+      is_possible = is_possible && value != no_node;
+      return value != no_node ? value : both.read(input);
     }
     return both.read(input);
   });
   if (!is_possible) return {};
   for (const NodeId output : second.graph.outputs) both.graph.outputs.push_back(ids[output]);
   both.outputs.insert(both.outputs.end(), second.outputs.begin(), second.outputs.end());
+  if (!first.has_rows()) both.ops_before_rows = first.ops.size() + second.ops_before_rows;
   for (const char* op : second.ops) {
     if (both.ops.empty() || std::string_view(both.ops.back()) != op) both.ops.push_back(op);
   }
   return both;
-}
-
-template <class Predicate>
-void drop_outputs(Kernel& kernel, const Predicate& is_dropped) {
-  for (size_t i = kernel.outputs.size(); i-- > 0;) {
-    if (!is_dropped(i)) continue;
-    kernel.outputs.erase(kernel.outputs.begin() + static_cast<ptrdiff_t>(i));
-    kernel.graph.outputs.erase(kernel.graph.outputs.begin() + static_cast<ptrdiff_t>(i));
-  }
-  kernel.tidy();
 }
 
 /// Whether one kernel can do it: not too large, and no element is written that another element's work touches.
@@ -85,19 +89,13 @@ std::optional<Kernel> moved_whole(const Kernel& guest, const End& own, const Ker
 class Fuser {
  public:
   explicit Fuser(Program& program)
-      : program_(program),
-        is_visible_(program.visible()),
-        readers_(program.buffers.size()),
-        writers_(program.buffers.size()),
-        slot_ready_(program.slots.size(), -1) {
+      : program_(program), is_visible_(program.visible()), accesses_(program), slot_ready_(program.slots.size(), -1) {
     for (int i = 0; i < std::ssize(program.instructions); ++i) {
       const Instruction& instruction = program.instructions[i];
       steps_.push_back({Kernel::of(instruction)});
       if (!instruction.primitive) slot_ready_[instruction.numbers[0].slot] = i;
-      for (const Use& use : instruction.uses) {
-        if (use.reads() && !steps_[i].kernel) readers_[use.buffer].insert(i);
-        if (use.writes() && !steps_[i].kernel) writers_[use.buffer].insert(i);
-      }
+      // A kernel leaves out the operands that its formula does not read.
+      if (steps_[i].kernel) accesses_.note(i, instruction.uses, false);
       index(i, true);
     }
   }
@@ -132,12 +130,7 @@ class Fuser {
   };
 
   void index(int step, bool is_added) {
-    if (!steps_[step].kernel) return;
-    const auto change = [&](std::set<int>& steps) { is_added ? (void)steps.insert(step) : (void)steps.erase(step); };
-    for (const End& end : steps_[step].kernel->inputs) {
-      if (end.is_memory()) change(readers_[end.buffer]);
-    }
-    for (const End& end : steps_[step].kernel->outputs) change(writers_[end.buffer]);
+    if (steps_[step].kernel) accesses_.note(step, steps_[step].kernel->uses(), is_added);
   }
 
   void replace(int step, std::optional<Kernel> kernel) {
@@ -146,15 +139,10 @@ class Fuser {
     index(step, true);
   }
 
-  static bool any_between(const std::set<int>& steps, int first, int last) {
-    const auto next = steps.upper_bound(first);
-    return next != steps.end() && *next < last;
-  }
-
   [[nodiscard]] bool inputs_stand(const Kernel& kernel, int first, int last) const {
     return std::none_of(kernel.inputs.begin(), kernel.inputs.end(), [&](const End& end) {
       if (end.number.slot != none) return slot_ready_[end.number.slot] > first && slot_ready_[end.number.slot] < last;
-      return end.is_memory() && any_between(writers_[end.buffer], first, last);
+      return end.is_memory() && any_between(accesses_.writers(end.buffer), first, last);
     });
   }
 
@@ -162,14 +150,15 @@ class Fuser {
   [[nodiscard]] bool may_move(const Kernel& kernel, int first, int last) const {
     return inputs_stand(kernel, first, last) &&
            std::none_of(kernel.outputs.begin(), kernel.outputs.end(), [&](const End& end) {
-             return any_between(readers_[end.buffer], first, last) || any_between(writers_[end.buffer], first, last);
+             return any_between(accesses_.readers(end.buffer), first, last) ||
+                    any_between(accesses_.writers(end.buffer), first, last);
            });
   }
 
   /// Whether nothing but `consumer` wants what `producer` wrote to `buffer`.
   [[nodiscard]] bool is_private(int buffer, int producer, int consumer) const {
-    return !is_visible_[buffer] && !any_between(readers_[buffer], producer, consumer) &&
-           !any_between(readers_[buffer], consumer, INT32_MAX);
+    return !is_visible_[buffer] && !any_between(accesses_.readers(buffer), producer, consumer) &&
+           !any_between(accesses_.readers(buffer), consumer, INT32_MAX);
   }
 
   static int64_t cost(const std::optional<Kernel>& kernel) { return kernel ? kernel->traffic() + launch_cost : 0; }
@@ -183,6 +172,8 @@ class Fuser {
     std::optional<Kernel> both;
     if (producer.has_rows() && consumer.has_rows()) {
       if (producer.shape == consumer.shape && producer.over == consumer.over) both = chained(producer, consumer);
+    } else if (producer.has_rows() && output.per_row && producer.shape == consumer.shape) {
+      both = chained(producer, consumer);
     } else if (const std::optional<Kernel> first = moved_whole(producer, output, consumer, input)) {
       both = chained(*first, consumer);
     } else if (const std::optional<Kernel> second = moved_whole(consumer, input, producer, output)) {
@@ -190,8 +181,8 @@ class Fuser {
     }
     if (!both) return {};
     if (consumer.has_rows() || producer.has_rows()) both->over = consumer.has_rows() ? consumer.over : producer.over;
-    drop_outputs(*both,
-                 [&](size_t i) { return i < producer.outputs.size() && is_private(producer.outputs[i].buffer, p, c); });
+    both->drop_outputs(
+        [&](size_t i) { return i < producer.outputs.size() && is_private(producer.outputs[i].buffer, p, c); });
     if (!is_sound(*both)) return {};
     return goes_late ? Proposal{p, {}, both} : Proposal{p, both, {}};
   }
@@ -205,17 +196,18 @@ class Fuser {
     // The producer must not have overwritten what it read.
     for (const End& read : producer.inputs) {
       const auto is_read = [&](const End& end) { return read.is_memory() && end.buffer == read.buffer; };
-      if (std::any_of(recipe->inputs.begin(), recipe->inputs.end(), is_read) && writers_[read.buffer].contains(p))
+      if (std::any_of(recipe->inputs.begin(), recipe->inputs.end(), is_read) &&
+          accesses_.writers(read.buffer).contains(p))
         return {};
     }
     recipe = recipe->moved_to(consumer.shape, recipe->outputs[0], input);
     std::optional<Kernel> later = recipe ? chained(*recipe, consumer) : std::nullopt;
     if (!later) return {};
-    drop_outputs(*later, [](size_t i) { return i == 0; });
+    later->drop_outputs([](size_t i) { return i == 0; });
     if (!is_sound(*later)) return {};
 
     std::optional<Kernel> earlier = producer;
-    drop_outputs(*earlier, [&](size_t i) { return i == output && is_private(input.buffer, p, c); });
+    earlier->drop_outputs([&](size_t i) { return i == output && is_private(input.buffer, p, c); });
     if (earlier->outputs.empty()) earlier.reset();
     return Proposal{p, earlier, later};
   }
@@ -226,8 +218,10 @@ class Fuser {
     const Kernel& consumer = *steps_[c].kernel;
     Proposal best;
     for (const End& input : consumer.inputs) {
-      if (!input.is_memory() || writers_[input.buffer].lower_bound(c) == writers_[input.buffer].begin()) continue;
-      const int p = *std::prev(writers_[input.buffer].lower_bound(c));
+      if (!input.is_memory()) continue;
+      const Accesses::Steps& writers = accesses_.writers(input.buffer);
+      if (writers.lower_bound(c) == writers.begin()) continue;
+      const int p = *std::prev(writers.lower_bound(c));
       const std::optional<Kernel>& producer = steps_[p].kernel;
       if (!producer || producer->device != consumer.device) continue;
       const auto on_buffer = [&](const End& end) { return end.buffer == input.buffer; };
@@ -251,9 +245,8 @@ class Fuser {
 
   Program& program_;
   std::vector<bool> is_visible_;
+  Accesses accesses_;
   std::vector<Step> steps_;
-  std::vector<std::set<int>> readers_;  ///< by buffer
-  std::vector<std::set<int>> writers_;
   std::vector<int> slot_ready_;  ///< the step that fills a CPU scalar's slot
 };
 

@@ -4,7 +4,6 @@
 
 #include "reel/tensor/cuda/backend.h"
 #include "reel/tensor/expression/primitive.h"
-#include "reel/tensor/intern.h"
 #include "reel/tensor/raw.h"
 
 namespace reel::detail::capture {
@@ -24,6 +23,7 @@ class FusedExpression final : public PrimitiveOf<FusedExpression> {
   }
   REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands)
                    const override { return cuda::prepare_expression(name_, sweep(operands)); })
+  [[nodiscard]] const Problem& unaligned_problem() const { return problem_; }
 
  private:
   [[nodiscard]] Sweep sweep(Operands operands) const {
@@ -42,6 +42,18 @@ class FusedExpression final : public PrimitiveOf<FusedExpression> {
   Problem problem_;
 };
 
+std::optional<Problem> problem_of(const Instruction& instruction) {
+  if (const auto* fused = dynamic_cast<const FusedExpression*>(instruction.primitive.get()))
+    return fused->unaligned_problem();
+  const auto* expression = dynamic_cast<const Expression*>(instruction.primitive.get());
+  if (expression == nullptr || expression->shape.numel() == 0) return {};
+  const Ref<Storage> anywhere = borrow_storage(Device::cpu(), nullptr, 0);
+  std::vector<Operand> operands;
+  for (const Use& use : instruction.uses)
+    operands.push_back(use.buffer != none ? Operand{anywhere.get(), &use.layout} : Operand());
+  return expression->problem(operands);
+}
+
 bool has_reduction(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (is_reduction(graph[id].op)) return true;
@@ -58,18 +70,29 @@ struct Axis {
 
 }  // namespace
 
-std::optional<Kernel> Kernel::of(const Instruction& instruction) {
-  const auto* expression = dynamic_cast<const Expression*>(instruction.primitive.get());
-  if (expression == nullptr || expression->shape.numel() == 0) return {};
-  const Ref<Storage> anywhere = borrow_storage(Device::cpu(), nullptr, 0);
-  std::vector<Operand> operands;
-  for (const Use& use : instruction.uses)
-    operands.push_back(use.buffer != none ? Operand{anywhere.get(), &use.layout} : Operand());
-  const Problem problem = expression->problem(operands);
+bool is_fused_expression(const Instruction& instruction) {
+  return dynamic_cast<const FusedExpression*>(instruction.primitive.get()) != nullptr;
+}
 
-  Kernel kernel{problem.graph, {}, {}, problem.shape, problem.over, instruction.device, instruction.ops};
+std::optional<Kernel> Kernel::of(const Instruction& instruction) {
+  const std::optional<Problem> found = problem_of(instruction);
+  if (!found) return {};
+  const Problem& problem = *found;
+
+  Kernel kernel{problem.graph,
+                {},
+                {},
+                problem.shape,
+                problem.over,
+                instruction.device,
+                instruction.ops,
+                instruction.ops_before_rows};
   const auto end_of = [&](const Port& port) {
-    End end{.kind = End::Kind::position, .dtype = port.dtype, .strides = port.strides, .per_row = port.per_row};
+    End end{.kind = End::Kind::position,
+            .dtype = port.dtype,
+            .strides = port.strides,
+            .per_row = port.per_row,
+            .is_packed = port.is_packed};
     for (size_t d = 0; d < problem.shape.size(); ++d) end.strides[d] *= problem.shape[d] > 1 ? 1 : 0;
     if (port.kind == Port::Kind::argument) {
       end.kind = End::Kind::number;
@@ -95,7 +118,11 @@ Problem Kernel::problem() const {
   int64_t operands = 0;
   int64_t arguments = 0;
   const auto port_of = [&](const End& end) {
-    Port port{.kind = Port::Kind::position, .dtype = end.dtype, .strides = end.strides, .per_row = end.per_row};
+    Port port{.kind = Port::Kind::position,
+              .dtype = end.dtype,
+              .strides = end.strides,
+              .per_row = end.per_row,
+              .is_packed = end.is_packed};
     if (end.kind != End::Kind::position) {
       port.kind = end.is_memory() ? Port::Kind::operand : Port::Kind::argument;
       port.index = end.is_memory() ? operands++ : arguments++;
@@ -103,21 +130,38 @@ Problem Kernel::problem() const {
     return port;
   };
   for (const End& end : inputs) made.inputs.push_back(port_of(end));
-  for (const End& end : outputs) made.outputs.push_back(port_of(end));
+  for (const End& end : outputs) made.outputs.emplace_back(port_of(end)).is_fresh = !reads(end.buffer);
   return made;
 }
 
 Instruction Kernel::to_instruction() const {
-  std::string name;
-  for (size_t i = 0; i < std::min<size_t>(ops.size(), 4); ++i) name += fmt::format("{}{}", i > 0 ? "+" : "", ops[i]);
-  Instruction instruction{
-      std::make_shared<FusedExpression>(intern(name), problem()), {}, {}, device, device.is_cpu(), ops};
+  Instruction instruction{std::make_shared<FusedExpression>(joined_name(ops), problem()),
+                          uses(),
+                          {},
+                          device,
+                          device.is_cpu(),
+                          ops,
+                          ops_before_rows};
   for (const End& end : inputs) {
-    if (end.is_memory()) instruction.uses.push_back({end.buffer, layout_of(end), Access::read});
     if (end.kind == End::Kind::number) instruction.numbers.push_back(end.number);
   }
-  for (const End& end : outputs) instruction.uses.push_back({end.buffer, layout_of(end), Access::write});
   return instruction;
+}
+
+std::vector<Use> Kernel::uses() const {
+  std::vector<Use> all;
+  for (const End& end : inputs) {
+    if (end.is_memory()) all.push_back({end.buffer, layout_of(end), Access::read});
+  }
+  for (const End& end : outputs) all.push_back({end.buffer, layout_of(end), Access::write});
+  return all;
+}
+
+bool Kernel::reads(int buffer) const { return std::ranges::count(inputs, buffer, &End::buffer) > 0; }
+
+bool Kernel::covers(const Program& program, const End& end) const {
+  const Layout layout = layout_of(end);
+  return layout.shape == shape && program.covers({end.buffer, layout});
 }
 
 NodeId Kernel::read(const End& end) {
@@ -136,6 +180,32 @@ void Kernel::tidy() {
   const bool has_row_output = std::any_of(outputs.begin(), outputs.end(), [](const End& end) { return end.per_row; });
   if (!has_row_output && !has_reduction(graph)) over.clear();
   for (End& output : outputs) output.per_row = output.per_row && has_rows();
+}
+
+void Kernel::drop_outputs(const std::function<bool(size_t)>& is_dropped) {
+  for (size_t i = outputs.size(); i-- > 0;) {
+    if (!is_dropped(i)) continue;
+    outputs.erase(outputs.begin() + static_cast<ptrdiff_t>(i));
+    graph.outputs.erase(graph.outputs.begin() + static_cast<ptrdiff_t>(i));
+  }
+  tidy();
+}
+
+NodeId Kernel::rounded_output(size_t index) {
+  const NodeId value = graph.outputs[index];
+  const DType dtype = outputs[index].dtype;
+  if (graph[value].type == dtype) return value;
+  return graph.add({Op::cast, {value, no_node, no_node}, static_cast<int64_t>(dtype), math_dtype(dtype)});
+}
+
+Kernel Kernel::with_read(NodeId term, const End& end) const {
+  Kernel changed = *this;
+  changed.graph = {};
+  const std::vector<NodeId> ids = changed.graph.splice(
+      graph, [&](NodeId id, const Term& /*original*/) { return id == term ? changed.read(end) : no_node; });
+  for (const NodeId output : graph.outputs) changed.graph.outputs.push_back(ids[output]);
+  changed.tidy();
+  return changed;
 }
 
 std::optional<Kernel> Kernel::moved_to(const Shape& space, const End& own, const End& seen) const {
@@ -207,34 +277,17 @@ std::optional<Kernel> Kernel::recipe_for(size_t index) const {
 }
 
 Layout Kernel::layout_of(const End& end) const {
+  if (end.is_packed) return {{ceil_div(shape.numel(), 8)}, {1}, 0, uint8};
   Layout layout{shape, end.strides, end.offset, end.dtype};
   for (size_t d = 0; d < shape.size(); ++d) layout.shape[d] = end.strides[d] == 0 ? 1 : shape[d];
   return layout;
 }
 
 int64_t Kernel::traffic() const {
-  const auto bytes_of = [&](const Port& port) {
-    return port.is_memory() ? layout_of({.strides = port.strides}).shape.numel() * element_size(port.dtype) : 0;
-  };
-  const Problem whole = problem();
-  int64_t bytes = 0;
-  for (const auto* ports : {&whole.inputs, &whole.outputs}) {
-    for (const Port& port : *ports) bytes += bytes_of(port);
-  }
-  if (!has_rows()) return bytes;
-
   constexpr int64_t longest_held_row = 8192;
-  const Sweep sweep(whole);
-  if (sweep.row_is_inner && sweep.row_length() <= longest_held_row) return bytes;
-  std::vector<bool> is_loaded(sweep.graph.size());
-  for (const Pass& pass : sweep.passes) {
-    for (const NodeId id : pass.varying) {
-      if (sweep.graph[id].op != Op::input) continue;
-      if (is_loaded[id]) bytes += bytes_of(whole.inputs[sweep.graph[id].detail]);
-      is_loaded[id] = true;
-    }
-  }
-  return bytes;
+  const Sweep sweep(problem());
+  const bool is_held = sweep.row_is_inner && sweep.row_length() <= longest_held_row;
+  return sweep.passes.size() <= 1 || is_held ? sweep.operand_bytes() : split_rows(sweep, 2).operand_bytes();
 }
 
 }  // namespace reel::detail::capture

@@ -19,7 +19,8 @@ struct Kernel {
     int64_t offset = 0;
     Strides strides{};  ///< over the kernel's shape; 0 along a dimension of size 1
     Number number{};
-    bool per_row = false;  ///< of an output
+    bool per_row = false;    ///< of an output
+    bool is_packed = false;  ///< as in Port; it then has the whole buffer
 
     [[nodiscard]] bool is_memory() const { return kind == Kind::memory; }
     /// Whether both give each element of the space the same address or value.
@@ -37,6 +38,11 @@ struct Kernel {
   NodeId read(const End& end);
   /// Drops the terms and inputs that no output needs, and the rows if nothing needs those.
   void tidy();
+  void drop_outputs(const std::function<bool(size_t)>& is_dropped);
+  /// A term for output number `index` as a later load would find it.
+  NodeId rounded_output(size_t index);
+  /// The same kernel, but it reads `end` instead of computing `term`.
+  [[nodiscard]] Kernel with_read(NodeId term, const End& end) const;
 
   /// The same work over `space`, for a kernel without rows. `own` is one of its ends, and `seen` the same elements of
   /// memory as a kernel over `space` addresses them. Nothing if its other ends have no strides in that space.
@@ -50,6 +56,11 @@ struct Kernel {
   /// For a tidy kernel: the bytes that it moves, with those of a row that is too long for registers counted for each
   /// pass.
   [[nodiscard]] int64_t traffic() const;
+  [[nodiscard]] std::vector<Use> uses() const;
+  [[nodiscard]] bool reads(int buffer) const;
+  /// Whether `end` gives each element of the space its own, and leaves none of its buffer out.
+  [[nodiscard]] bool covers(const Program& program, const End& end) const;
+  [[nodiscard]] Problem problem() const;
   [[nodiscard]] bool has_rows() const { return !over.empty(); }
 
   Graph graph;  ///< typed
@@ -59,9 +70,10 @@ struct Kernel {
   Dims over;
   Device device;
   std::vector<const char*> ops;
-
- private:
-  [[nodiscard]] Problem problem() const;
+  size_t ops_before_rows = 0;
 };
+
+/// Whether a pass made the instruction's kernel, so that it has not been compiled yet.
+bool is_fused_expression(const Instruction& instruction);
 
 }  // namespace reel::detail::capture

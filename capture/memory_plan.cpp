@@ -6,7 +6,6 @@
 namespace reel::detail::capture {
 namespace {
 
-constexpr int64_t alignment = 256;
 /// Sharing memory makes one instruction wait for another, so up to this much is spent on not sharing small buffers.
 constexpr int64_t unshared_bytes = 16 << 20;
 
@@ -16,6 +15,7 @@ struct Lifetime {
   int64_t first = INT64_MAX;
   int64_t last = -1;
   int64_t* offset = nullptr;
+  bool is_placed = false;
 
   void cover(int64_t time) {
     first = std::min(first, time);
@@ -50,11 +50,29 @@ std::vector<Lifetime> lifetimes_of(const Program& program, const std::vector<int
     if (program.buffers[result.buffer].kind == Buffer::Kind::argument) lifetimes[result.buffer].cover(0);
   }
   for (size_t b = 0; b < program.buffers.size(); ++b) {
-    if (!program.buffers[b].is_in_arena()) lifetimes[b].last = -1;
+    const Buffer& buffer = program.buffers[b];
+    if (buffer.offset_in_block >= 0) {
+      lifetimes[b].cover(end);
+      lifetimes[b].is_placed = true;
+      plan.offsets[b] = buffer.offset_in_block;
+    } else if (!buffer.is_in_arena()) {
+      lifetimes[b].last = -1;
+    }
   }
   std::erase_if(lifetimes, [](const Lifetime& lifetime) { return lifetime.last < 0; });
-  for (Lifetime& lifetime : lifetimes) lifetime.bytes = round_up(lifetime.bytes, alignment);
+  for (Lifetime& lifetime : lifetimes) lifetime.bytes = round_up(lifetime.bytes, arena_alignment);
   return lifetimes;
+}
+
+/// The first offset at which `lifetime` meets none of those that live at the same time.
+int64_t lowest_gap(const Lifetime& lifetime, const std::vector<const Lifetime*>& by_offset) {
+  int64_t offset = 0;
+  for (const Lifetime* other : by_offset) {
+    if (other->device != lifetime.device || other->last < lifetime.first || lifetime.last < other->first) continue;
+    if (offset + lifetime.bytes <= *other->offset) break;
+    offset = std::max(offset, *other->offset + other->bytes);
+  }
+  return offset;
 }
 
 }  // namespace
@@ -63,25 +81,24 @@ MemoryPlan plan_memory(const Program& program, const std::vector<int64_t>& works
   MemoryPlan plan{
       std::vector<int64_t>(program.buffers.size(), -1), std::vector<int64_t>(program.instructions.size(), -1), {}};
   std::vector<Lifetime> lifetimes = lifetimes_of(program, workspace_bytes, plan);
-  std::stable_sort(lifetimes.begin(), lifetimes.end(),
-                   [](const Lifetime& a, const Lifetime& b) { return a.bytes > b.bytes; });
+  // An empty buffer that always lives keeps others from lying across the end of a gradient block.
+  std::map<int, int64_t> block_ends;
+  for (const auto& [index, block] : program.gradient_blocks)
+    lifetimes.push_back({block->device, 0, 0, INT64_MAX, &(block_ends[index] = block->bytes), true});
+  std::stable_sort(lifetimes.begin(), lifetimes.end(), [](const Lifetime& a, const Lifetime& b) {
+    return std::pair(a.is_placed, a.bytes) > std::pair(b.is_placed, b.bytes);
+  });
   int64_t spare = unshared_bytes;
   for (auto lifetime = lifetimes.rbegin(); lifetime != lifetimes.rend() && lifetime->bytes <= spare; ++lifetime) {
-    if (lifetime->device.is_cpu()) continue;
+    if (lifetime->device.is_cpu() || lifetime->is_placed) continue;
     spare -= lifetime->bytes;
     lifetime->first = 0;
     lifetime->last = INT64_MAX;
   }
 
-  // Largest first, each into the lowest gap among those that live at the same time.
   std::vector<const Lifetime*> by_offset;
   for (const Lifetime& lifetime : lifetimes) {
-    int64_t offset = 0;
-    for (const Lifetime* other : by_offset) {
-      if (other->device != lifetime.device || other->last < lifetime.first || lifetime.last < other->first) continue;
-      if (offset + lifetime.bytes <= *other->offset) break;
-      offset = std::max(offset, *other->offset + other->bytes);
-    }
+    const int64_t offset = lifetime.is_placed ? *lifetime.offset : lowest_gap(lifetime, by_offset);
     *lifetime.offset = offset;
     by_offset.insert(std::partition_point(by_offset.begin(), by_offset.end(),
                                           [&](const Lifetime* other) { return *other->offset < offset; }),
@@ -90,7 +107,7 @@ MemoryPlan plan_memory(const Program& program, const std::vector<int64_t>& works
     auto arena = std::find_if(plan.arena_bytes.begin(), plan.arena_bytes.end(),
                               [&](const auto& entry) { return entry.first == lifetime.device; });
     if (arena == plan.arena_bytes.end()) arena = plan.arena_bytes.insert(arena, {lifetime.device, 0});
-    arena->second = std::max(arena->second, offset + lifetime.bytes);
+    arena->second = std::max(arena->second, offset + lifetime.bytes - block_ends[lifetime.device.index()]);
   }
   return plan;
 }

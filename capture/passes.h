@@ -14,7 +14,25 @@ void drop_dead_work(Program& program);
 /// Joins expressions where that moves fewer bytes or saves a launch.
 void fuse_expressions(Program& program);
 
-/// Where the buffers and workspaces of a program lie in the arenas.
+/// Moves elementwise work into the convolution, matrix product, pool or other primitive whose result it reads.
+void move_into_epilogues(Program& program);
+
+/// Keeps one bit of each element where a later expression only tests it.
+void pack_masks(Program& program);
+
+/// Lets the update of a weight write the cast of it that the next replay starts with.
+void mirror_weights(Program& program);
+
+/// Lets an expression write its output over an input that nothing reads afterwards.
+void work_in_place(Program& program);
+
+/// Moves the gradients that the step has just left into one block for each device, if there is room.
+void gather_gradients(Program& program);
+
+inline constexpr int64_t arena_alignment = 256;
+
+/// Where the buffers and workspaces of a program lie. An offset counts through the device's gradient block, and then on
+/// through its arena.
 struct MemoryPlan {
   std::vector<int64_t> offsets;            ///< by buffer; -1 if it is not in an arena, or not used
   std::vector<int64_t> workspace_offsets;  ///< by instruction

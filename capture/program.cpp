@@ -4,6 +4,9 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "reel/tensor/intern.h"
+#include "reel/tensor/layout.h"
+
 namespace reel::detail::capture {
 namespace {
 
@@ -57,6 +60,18 @@ Hold::~Hold() {
   if (Holds::all().by_storage[storage.get()].expired()) Holds::all().by_storage.erase(storage.get());
 }
 
+std::shared_ptr<Mirror> Hold::mirror(int64_t offset, int64_t count, DType dtype) {
+  const std::scoped_lock lock(Holds::all().mutex);
+  std::weak_ptr<Mirror>& known = mirrors_[{offset, count, dtype}];
+  std::shared_ptr<Mirror> found = known.lock();
+  if (!found) known = found = std::make_shared<Mirror>();
+  return found;
+}
+
+bool Program::covers(const Use& use) const {
+  return is_dense(use.layout) && use.layout.shape.numel() * element_size(use.layout.dtype) == buffers[use.buffer].bytes;
+}
+
 std::vector<bool> Program::written() const {
   std::vector<bool> is_written(buffers.size());
   for (const Instruction& instruction : instructions) {
@@ -74,6 +89,12 @@ std::vector<bool> Program::visible() const {
     if (result.buffer != none) is_visible[result.buffer] = true;
   }
   return is_visible;
+}
+
+const char* joined_name(const std::vector<const char*>& ops) {
+  std::string name;
+  for (size_t i = 0; i < std::min<size_t>(ops.size(), 4); ++i) name += fmt::format("{}{}", i > 0 ? "+" : "", ops[i]);
+  return intern(name);
 }
 
 std::string to_string(const Program& program) {

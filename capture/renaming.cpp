@@ -3,7 +3,6 @@
 
 #include "reel/capture/passes.h"
 #include "reel/tensor/expression/primitive.h"
-#include "reel/tensor/layout.h"
 
 namespace reel::detail::capture {
 
@@ -18,8 +17,7 @@ void rename_overwritten(Program& program) {
       if (use.buffer == none) continue;
       const int original = use.buffer;
       const Buffer buffer = program.buffers[original];
-      const bool replaces_all = is_expression && use.access == Access::write && is_dense(use.layout) &&
-                                use.layout.shape.numel() * element_size(use.layout.dtype) == buffer.bytes;
+      const bool replaces_all = is_expression && use.access == Access::write && program.covers(use);
       if (replaces_all && has_value[original] && buffer.kind == Buffer::Kind::temporary)
         current[original] = program.add_buffer(buffer);
       has_value[original] = true;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "reel/capture/kernel.h"
+#include "reel/tensor/cpu/parallel.h"
 #include "reel/tensor/cpu_scalar.h"
 #include "reel/tensor/cuda/backend.h"
 #include "reel/tensor/observer.h"
@@ -57,6 +59,7 @@ Replayer::Replayer(Program program)
   }
   if (gpus.size() == 1) gpu_ = Device::cuda(*gpus.begin());
 
+  compile_side_by_side();
   std::vector<int64_t> workspace_bytes;
   for (const Instruction& instruction : program_.instructions) {
     plans_.push_back(instruction.primitive
@@ -66,6 +69,25 @@ Replayer::Replayer(Program program)
   }
   memory_ = plan_memory(program_, workspace_bytes);
   unbind();
+}
+
+/// The plans are dropped, but their kernels stay loaded.
+void Replayer::compile_side_by_side() const {
+  if constexpr (with_cuda) {
+    std::vector<const Instruction*> fused;
+    for (const Instruction& instruction : program_.instructions) {
+      if (instruction.device.is_cuda() && is_fused_expression(instruction)) fused.push_back(&instruction);
+    }
+    std::atomic<size_t> next = 0;
+    constexpr int64_t worth_a_thread = 1 << 20;
+    cpu::parallel_for(std::ssize(fused), worth_a_thread, [&](int64_t /*begin*/, int64_t /*end*/) {
+      for (size_t i = next++; i < fused.size(); i = next++) {
+        Run unused;
+        cuda::enter(fused[i]->device, unused);
+        (void)fused[i]->primitive->prepare_cuda(operands_of(*fused[i]));
+      }
+    });
+  }
 }
 
 bool Replayer::fits(const Arenas& arenas) const {
@@ -97,11 +119,16 @@ void Replayer::unbind() {
 
 void Replayer::bind(const Arenas& arenas) {
   if (!storages_.empty()) return;
+  for (const Buffer& buffer : program_.buffers) {
+    if (buffer.mirror && !buffer.mirror->storage)
+      buffer.mirror->storage = allocate_storage(buffer.device, buffer.bytes);
+  }
   for (size_t b = 0; b < program_.buffers.size(); ++b) {
     // A held storage is reached through another, so that the Hold stays its only reference here.
     const Buffer& buffer = program_.buffers[b];
     std::byte* data = buffer.hold ? buffer.hold->storage->data : nullptr;
-    if (memory_.offsets[b] >= 0) data = arenas.at(buffer.device.index())->data + memory_.offsets[b];
+    if (buffer.mirror) data = buffer.mirror->storage->data;
+    if (memory_.offsets[b] >= 0) data = address_of(buffer.device, memory_.offsets[b], arenas);
     storages_.push_back(borrow_storage(buffer.device, data, buffer.bytes));
   }
   if (!gpu_) return;
@@ -123,6 +150,12 @@ std::vector<Operand> Replayer::operands_of(const Instruction& instruction) const
   return operands;
 }
 
+std::byte* Replayer::address_of(Device device, int64_t offset, const Arenas& arenas) const {
+  const auto block = program_.gradient_blocks.find(device.index());
+  const int64_t in_block = block != program_.gradient_blocks.end() ? block->second->bytes : 0;
+  return offset < in_block ? block->second->data + offset : arenas.at(device.index())->data + (offset - in_block);
+}
+
 PlanPtr Replayer::graph_for(const Arenas& arenas) const {
   std::vector<GraphNode> nodes;
   std::vector<std::vector<Touch>> touches;
@@ -141,7 +174,7 @@ PlanPtr Replayer::graph_for(const Arenas& arenas) const {
           {number.bits, number.slot != none ? reinterpret_cast<int64_t*>(slots_on_gpu_->data) + number.slot : nullptr});
     }
     if (memory_.workspace_offsets[i] < 0) continue;
-    node.workspace = arenas.at(gpu_->index())->data + memory_.workspace_offsets[i];
+    node.workspace = address_of(*gpu_, memory_.workspace_offsets[i], arenas);
     touched.push_back(touch_of(node.workspace, plans_[i]->workspace_bytes, true));
   }
   std::vector<std::vector<size_t>> dependencies = find_dependencies(touches);
@@ -178,6 +211,14 @@ void Replayer::run_alone(const Instruction& instruction) {
   dispatch({*instruction.primitive, operands, values, instruction.device});
 }
 
+void Replayer::refresh_mirrors() {
+  for (const Instruction& cast : program_.refreshes) {
+    const Hold& weight = *program_.buffers[cast.uses.front().buffer].hold;
+    const Mirror& mirror = *program_.buffers[cast.uses.back().buffer].mirror;
+    if (mirror.version != weight.storage->version || weight.may_change_unseen()) run_alone(cast);
+  }
+}
+
 void Replayer::launch_graph([[maybe_unused]] const DeviceCopies& inward) {
   if constexpr (with_cuda) {
     Run run;
@@ -212,6 +253,14 @@ std::vector<Tensor> Replayer::run(const Arguments& arguments) {
     }
   }
 
+  refresh_mirrors();
+  // Beforehand, since a replay that throws may have written some of them.
+  for (size_t b = 0; b < program_.buffers.size(); ++b) {
+    const bool is_argument = b < arguments.spans.size();
+    if (is_written_[b] && (is_argument || program_.buffers[b].hold))
+      ++(is_argument ? arguments.spans[b].storage : program_.buffers[b].hold->storage.get())->version;
+  }
+
   for (const int slot : program_.draw_order) slot_values_[slot] = program_.slots[slot]->next();
   // An observer, such as a profiler, is shown each launch.
   const bool uses_graph = graph_ && !is_observed();
@@ -223,9 +272,9 @@ std::vector<Tensor> Replayer::run(const Arguments& arguments) {
   copy(outward);
   for (const auto& [tensor, source] : scattered) copy_into(tensor, source);
 
-  for (size_t b = 0; b < program_.buffers.size(); ++b) {
-    if (!is_written_[b] || program_.buffers[b].kind == Buffer::Kind::temporary) continue;
-    ++(b < arguments.spans.size() ? arguments.spans[b].storage : program_.buffers[b].hold->storage.get())->version;
+  for (const Instruction& cast : program_.refreshes) {
+    program_.buffers[cast.uses.back().buffer].mirror->version =
+        program_.buffers[cast.uses.front().buffer].hold->storage->version;
   }
   return results;
 }

@@ -39,6 +39,10 @@ class Replayer {
 
  private:
   [[nodiscard]] std::vector<Operand> operands_of(const Instruction& instruction) const;
+  /// Where an offset of the memory plan is.
+  [[nodiscard]] std::byte* address_of(Device device, int64_t offset, const Arenas& arenas) const;
+  void compile_side_by_side() const;
+  void refresh_mirrors();
   [[nodiscard]] PlanPtr graph_for(const Arenas& arenas) const;
   void run_alone(const Instruction& instruction);
   void launch_graph(const DeviceCopies& inward);

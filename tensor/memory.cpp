@@ -113,7 +113,21 @@ class OwnedStorage final : public Storage {
     memory_.count(held());
   }
 
-  ~OwnedStorage() override {
+  ~OwnedStorage() override { release(); }
+
+  void move_to(Ref<Storage> host, int64_t offset) {
+    const auto part = [&](Ref<Storage> of, int64_t start) {
+      return make_tensor(std::move(of), {{bytes}, {1}, start, uint8});
+    };
+    copy_into(part(host, offset), part(Ref<Storage>(this), 0));
+    release();
+    data = host->data + offset;
+    host_ = std::move(host);
+  }
+
+ private:
+  void release() {
+    if (host_) return;
     memory_.count(-held());
     if (block_ != nullptr) {
       memory_.pool.give_back(block_);
@@ -122,11 +136,11 @@ class OwnedStorage final : public Storage {
     }
   }
 
- private:
   [[nodiscard]] int64_t held() const { return block_ != nullptr ? block_->bytes : bytes; }
 
   DeviceMemory& memory_;
   BlockPool::Block* block_ = nullptr;
+  Ref<Storage> host_;  ///< owns the memory, once this has moved
   std::shared_ptr<void> birth_;
   alignas(16) std::byte inside_[64];  ///< spares a tiny CPU tensor an allocation
 };
@@ -142,6 +156,10 @@ struct BorrowedStorage final : Storage {
 }  // namespace
 
 Ref<Storage> allocate_storage(Device device, int64_t bytes) { return {new OwnedStorage(device, bytes)}; }
+
+void move_storage(Storage& storage, Ref<Storage> block, int64_t offset) {
+  dynamic_cast<OwnedStorage&>(storage).move_to(std::move(block), offset);
+}
 
 Ref<Storage> borrow_storage(Device device, void* data, int64_t bytes, std::function<void()> release) {
   check_available(device);

@@ -12,6 +12,9 @@ namespace reel::detail {
 Ref<Storage> allocate_storage(Device device, int64_t bytes);
 /// Storage over memory that someone else owns. `release`, if given, runs when the last tensor lets go.
 Ref<Storage> borrow_storage(Device device, void* data, int64_t bytes, std::function<void()> release = {});
+/// Moves the bytes of `storage`, which allocate_storage made, into `block`. Its tensors stay valid; its address does
+/// not.
+void move_storage(Storage& storage, Ref<Storage> block, int64_t offset);
 Tensor make_tensor(Ref<Storage> storage, Layout layout);
 
 /// A new, uninitialised tensor.

@@ -59,14 +59,9 @@ Tensor selu(const Tensor& input, const InplaceOptions& options) {
 }
 
 Tensor gelu(const Tensor& input, const GeluOptions& options) {
-  using std::numbers::inv_sqrtpi;
   using std::numbers::sqrt2;
   static const Formula exact("gelu", [](Value x) { return 0.5 * x * (1 + erf(x * (1 / sqrt2))); });
-  // (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel in the negative tail.
-  static const Formula approximate("gelu", [](Value x) {
-    constexpr double slope = 2 * sqrt2 * inv_sqrtpi;
-    return x * sigmoid(x * (slope + (0.044715 * slope) * square(x)));
-  });
+  static const Formula approximate("gelu", [](Value x) { return tanh_gelu(x); });
   const bool is_exact = choose("gelu", "approximate", options.approximate, {"none", "tanh"}) == 0;
   return activate(is_exact ? exact : approximate, {input});
 }

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "reel/ops/conv/cudnn_backend.h"
-#include "reel/ops/conv/primitive.h"
+#include "reel/ops/conv/fold.h"
 #include "reel/tensor/cuda/tuning.h"
 #include "reel/tensor/layout.h"
 #include "reel/tensor/settings.h"
@@ -17,10 +17,14 @@ using cuda::EngineConfig;
 // same kernels as the plain ones, less a launch, so where they exist few plain ones get a try.
 constexpr size_t timed_configs = 10;
 constexpr size_t timed_plain_configs_beside_fused = 2;
+constexpr size_t timed_configs_when_folded = 5;
+/// In multiplications. Below it, folding's two launches cost more than they could gain.
+constexpr double least_work_to_fold = 1 << 24;
 
 /// The tensors' ids in a graph: first the operands', in their order.
 constexpr int64_t operand_ids[] = {1, 2, 3, 4};
 constexpr int64_t unbiased_id = 5;
+constexpr int64_t unactivated_id = 6;
 
 struct PassAttributes {
   const char* name;
@@ -48,6 +52,13 @@ struct Candidate {
   bool adds_bias;
 };
 
+std::string problem_name(std::string_view choice, const Convolution& convolution) {
+  cuda::cudnn();  // It checks the installation, without which asking for the version could abort.
+  Key key;
+  convolution.describe(key);
+  return cuda::spelled(fmt::format("{} on cuDNN {}:", choice, cudnnGetVersion()), key);
+}
+
 /// cuDNN's view of one pass. It has no convolutions in one dimension, so those get a height of 1.
 class Route {
  public:
@@ -70,7 +81,7 @@ class Route {
   /// The configs that the rules allow, out of those that `mode` proposes.
   [[nodiscard]] std::vector<Candidate> candidates(cudnnBackendHeurMode_t mode, bool adds_bias = false) const {
     std::vector<Candidate> found;
-    if (adds_bias && !may_fuse_bias()) return found;
+    if (adds_bias ? !may_fuse_bias() : convolution_.ends_in_relu()) return found;
     for (EngineConfig& config : cuda::engine_configs(graph(adds_bias), mode)) {
       // Compiling takes about a second in every process, which fusing a bias does not repay.
       if (allows(config) && !(adds_bias && config.compiles_at_run_time))
@@ -98,35 +109,56 @@ class Route {
     });
   }
 
-  [[nodiscard]] PlanPtr first_that_builds(const std::vector<Candidate>& listed) const {
-    for (const Candidate& candidate : listed) {
-      if (PlanPtr plan = build(candidate)) return plan;
-    }
-    return nullptr;
-  }
-
-  [[nodiscard]] PlanPtr fastest(const std::vector<Candidate>& plain) const {
-    const std::vector<Candidate> fused = candidates(CUDNN_HEUR_MODE_A, true);
-    std::vector<const Candidate*> listed;
-    const auto take = [&](const std::vector<Candidate>& ranked, size_t count) {
-      for (size_t i = 0; i < std::min(count, ranked.size()); ++i) listed.push_back(&ranked[i]);
-    };
-    take(plain, fused.size() < timed_configs ? timed_configs : timed_plain_configs_beside_fused);
-    take(fused, timed_configs);
-    Key key;
-    convolution_.describe(key);
-    std::string problem = fmt::format("convolution on cuDNN {}:", cudnnGetVersion());
-    for (const int64_t word : key.words) problem += fmt::format(" {}", word);
-    return cuda::fastest_plan(problem, operands_, listed.size(), [&](size_t i) { return build(*listed[i]); });
+  /// Null if cuDNN has none that serves.
+  [[nodiscard]] PlanPtr best() const {
+    const bool ends_in_relu = convolution_.ends_in_relu();
+    const std::vector<Candidate> ranked = candidates(CUDNN_HEUR_MODE_A, ends_in_relu);
+    PlanPtr plan = convolution_.rules().choice == ConvChoice::timed ? fastest(ranked) : nullptr;
+    if (!plan) plan = first_that_serves(ranked);
+    return plan || ends_in_relu ? std::move(plan) : first_that_serves(candidates(CUDNN_HEUR_MODE_FALLBACK));
   }
 
  private:
-  // Newer headers deprecate these two in favour of a device description, which older libraries lack.
+  // Newer headers deprecate these, the handles in favour of a device description that older libraries lack.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
   static constexpr auto graph_handle = CUDNN_ATTR_OPERATIONGRAPH_HANDLE;
   static constexpr auto plan_handle = CUDNN_ATTR_EXECUTION_PLAN_HANDLE;
+  static constexpr auto nan_propagation = CUDNN_ATTR_POINTWISE_NAN_PROPAGATION;
+  static constexpr auto propagate_nan = CUDNN_PROPAGATE_NAN;
 #pragma GCC diagnostic pop
+
+  /// cuDNN builds plans for huge tensors that then fail to launch, so those get a trial run.
+  [[nodiscard]] bool runs(const Plan& plan) const try {
+    const auto is_huge = [](const ConvArray& array) {
+      return array.numel() > INT32_MAX || *std::ranges::max_element(array.size) > UINT16_MAX;
+    };
+    return !(is_huge(problem_.input) || is_huge(problem_.output)) || cuda::time_plan(plan, operands_).has_value();
+  } catch (const OutOfMemory&) {
+    return true;  // A failure of the real run is an error too.
+  }
+
+  [[nodiscard]] PlanPtr first_that_serves(const std::vector<Candidate>& listed) const {
+    for (const Candidate& candidate : listed) {
+      if (PlanPtr plan = build(candidate); plan && runs(*plan)) return plan;
+    }
+    return nullptr;
+  }
+
+  [[nodiscard]] PlanPtr fastest(const std::vector<Candidate>& ranked) const {
+    const std::vector<Candidate> fused =
+        convolution_.ends_in_relu() ? std::vector<Candidate>() : candidates(CUDNN_HEUR_MODE_A, true);
+    const size_t most = convolution_.is_folded() ? timed_configs_when_folded : timed_configs;
+    std::vector<const Candidate*> listed;
+    const auto take = [&](const std::vector<Candidate>& from, size_t count) {
+      for (size_t i = 0; i < std::min(count, from.size()); ++i) listed.push_back(&from[i]);
+    };
+    take(ranked, fused.size() < most ? most : timed_plain_configs_beside_fused);
+    take(fused, most);
+    PlanPtr plan = cuda::fastest_plan(problem_name("convolution", convolution_), operands_, listed.size(),
+                                      [&](size_t i) { return build(*listed[i]); });
+    return plan && runs(*plan) ? std::move(plan) : nullptr;
+  }
 
   [[nodiscard]] bool allows(const EngineConfig& config) const {
     const ConvRules& rules = convolution_.rules();
@@ -144,7 +176,7 @@ class Route {
   [[nodiscard]] Backend tensor(const ConvArray& array, int64_t id) const {
     Shape shape{array.size[0], array.size[1]};
     shape.append(array.size + 5 - rank_, array.size + 5);
-    const bool is_virtual = id == unbiased_id;
+    const bool is_virtual = id >= unbiased_id;
     const int64_t alignment = is_virtual ? 16 : operands_[static_cast<size_t>(id - 1)].alignment();
     return Backend(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
         .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
@@ -179,23 +211,28 @@ class Route {
         .finalize();
   }
 
-  [[nodiscard]] Backend add_bias_to(const Backend& unbiased) const {
-    Backend addition(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
-    addition.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, CUDNN_POINTWISE_ADD)
-        .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-        .finalize();
+  /// From the tensor with the id `from` to that with the id `to`. It is not finalized.
+  [[nodiscard]] Backend pointwise(cudnnPointwiseMode_t mode, int64_t from, int64_t to) const {
+    Backend function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+    function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+        .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
+    if (mode == CUDNN_POINTWISE_RELU_FWD) function.set(nan_propagation, CUDNN_TYPE_NAN_PROPOGATION, propagate_nan);
     return Backend(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
-        .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, addition)
-        .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, unbiased)
-        .set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, tensor({{1, problem_.output.size[1], 1, 1, 1}, {}}, operand_ids[3]))
-        .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, tensor(problem_.output, operand_ids[2]))
-        .finalize();
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function.finalize())
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, tensor(problem_.output, from))
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, tensor(problem_.output, to));
   }
 
   [[nodiscard]] Backend graph(bool adds_bias) const {
-    const Backend output = tensor(problem_.output, adds_bias ? unbiased_id : operand_ids[2]);
-    std::vector<Backend> operations{convolve_into(output)};
-    if (adds_bias) operations.push_back(add_bias_to(output));
+    std::vector<Backend> operations{convolve_into(tensor(problem_.output, adds_bias ? unbiased_id : operand_ids[2]))};
+    if (adds_bias) {
+      const Backend bias = tensor({{1, problem_.output.size[1], 1, 1, 1}, {}}, operand_ids[3]);
+      const int64_t sum = convolution_.ends_in_relu() ? unactivated_id : operand_ids[2];
+      operations.push_back(
+          pointwise(CUDNN_POINTWISE_ADD, unbiased_id, sum).set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, bias).finalize());
+    }
+    if (convolution_.ends_in_relu())
+      operations.push_back(pointwise(CUDNN_POINTWISE_RELU_FWD, unactivated_id, operand_ids[2]).finalize());
     return Backend(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
         .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
         .set(graph_handle, CUDNN_TYPE_HANDLE, cuda::cudnn())
@@ -221,15 +258,24 @@ bool has_forward_shapes(const ConvProblem& p) {
 }  // namespace
 
 PlanPtr Convolution::prepare_cuda(Operands operands) const {
+  const ConvProblem sizes = problem(operands);
   PlanPtr plan;
-  if (gpu::is_available() && has_forward_shapes(problem(operands))) {
-    const Route route(*this, operands);
-    const std::vector<Candidate> plain = route.candidates(CUDNN_HEUR_MODE_A);
-    if (rules_.choice == ConvChoice::timed) plan = route.fastest(plain);
-    if (!plan) plan = route.first_that_builds(plain);
-    if (!plan) plan = route.first_that_builds(route.candidates(CUDNN_HEUR_MODE_FALLBACK));
+  if (gpu::is_available() && has_forward_shapes(sizes)) {
+    const double work =
+        static_cast<double>(sizes.output.numel()) * static_cast<double>(sizes.weight.size[1] * sizes.weight.volume());
+    const bool may_fold = rules_.choice == ConvChoice::timed && work >= least_work_to_fold;
+    const std::vector<Folding> foldings = may_fold ? foldings_of(*this, operands) : std::vector<Folding>();
+    plan = cuda::fastest_plan(problem_name("folding", *this), operands, 1 + foldings.size(), [&](size_t i) {
+      return i == 0 ? Route(*this, operands).best() : prepare_folded_convolution(*this, operands, foldings[i - 1]);
+    });
   }
-  return plan ? std::move(plan) : prepare_direct_convolution(*this, operands);
+  return plan || ends_in_relu_ ? std::move(plan) : prepare_direct_convolution(*this, operands);
+}
+
+PlanPtr Convolution::prepare_cuda_with(const Epilogue& /*epilogue*/, Operands operands) const {
+  Convolution activated = *this;
+  activated.ends_in_relu_ = true;
+  return activated.prepare_cuda(operands);
 }
 
 void Convolution::list_candidates(Operands operands, std::vector<gpu::ConvCandidate>& candidates) const {

@@ -72,7 +72,19 @@ const char* Convolution::name() const {
 void Convolution::describe(Key& key) const {
   key << pass_ << format_ << geometry_.groups;
   for (int d = 0; d < 3; ++d) key << geometry_.stride[d] << geometry_.padding[d] << geometry_.dilation[d];
-  key << rules_.choice << rules_.workspace_limit << rules_.allow_fft_and_winograd;
+  key << rules_.choice << rules_.workspace_limit << rules_.allow_fft_and_winograd << is_folded_ << ends_in_relu_;
+}
+
+bool Convolution::takes(const Epilogue& epilogue) const {
+  return pass_ == ConvPass::forward && !epilogue.keeps_result && epilogue.is(expr::relu);
+}
+
+Convolution Convolution::folded(int64_t bytes) const {
+  Convolution rest = *this;
+  rest.geometry_ = {.stride = {1, 1, 1}, .padding = {}, .dilation = {1, 1, 1}, .groups = 1};
+  rest.rules_.workspace_limit -= bytes;
+  rest.is_folded_ = true;
+  return rest;
 }
 
 ConvProblem Convolution::problem(Operands operands) const {

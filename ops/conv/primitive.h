@@ -4,7 +4,7 @@
 
 #include "reel/ops/conv/conv.h"
 #include "reel/ops/conv/direct.kernel.h"
-#include "reel/tensor/primitive.h"
+#include "reel/tensor/expression/epilogue.h"
 
 namespace reel::detail {
 
@@ -23,7 +23,7 @@ ConvRules conv_rules();
 /// One pass of a convolution. Its operands are the input, the weight, the output and an optional contiguous bias for
 /// the channels of the result; none is empty. On the GPU they are packed in `format`. The CPU takes any strides, and
 /// float32 or float64.
-class Convolution final : public PrimitiveOf<Convolution> {
+class Convolution final : public PrimitiveOf<Convolution>, public TakesEpilogue {
  public:
   Convolution(ConvPass pass, const ConvGeometry& geometry, MemoryFormat format, const ConvRules& rules)
       : pass_(pass), geometry_(geometry), format_(format), rules_(rules) {}
@@ -32,6 +32,11 @@ class Convolution final : public PrimitiveOf<Convolution> {
   void describe(Key& key) const override;
   [[nodiscard]] PlanPtr prepare_cpu(Operands operands) const override;
   REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override;)
+  [[nodiscard]] bool takes(const Epilogue& epilogue) const override;
+  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda_with(const Epilogue& epilogue, Operands operands) const override;)
+
+  /// What is left to do once the input and the weight are folded, in `bytes` of the workspace.
+  [[nodiscard]] Convolution folded(int64_t bytes) const;
 
   /// Appends cuDNN's algorithms for this pass, timed. Only in a build with CUDA.
   void list_candidates(Operands operands, std::vector<gpu::ConvCandidate>& candidates) const;
@@ -39,6 +44,8 @@ class Convolution final : public PrimitiveOf<Convolution> {
   [[nodiscard]] ConvPass pass() const { return pass_; }
   [[nodiscard]] MemoryFormat format() const { return format_; }
   [[nodiscard]] const ConvRules& rules() const { return rules_; }
+  [[nodiscard]] bool is_folded() const { return is_folded_; }
+  [[nodiscard]] bool ends_in_relu() const { return ends_in_relu_; }
   [[nodiscard]] ConvProblem problem(Operands operands) const;
 
  private:
@@ -46,6 +53,8 @@ class Convolution final : public PrimitiveOf<Convolution> {
   ConvGeometry geometry_;
   MemoryFormat format_;
   ConvRules rules_;
+  bool is_folded_ = false;
+  bool ends_in_relu_ = false;
 };
 
 inline constexpr size_t conv_bias_operand = 3;

@@ -60,7 +60,7 @@ struct Problem : ProductShape {
   std::array<int64_t, slots> alignment{};  ///< 0 for an absent operand
 };
 
-/// One cublasLtMatmul. The epilogue adds the bias or finds the row sums.
+/// One cublasLtMatmul. The epilogue finds the row sums, or adds the bias and applies an activation.
 class Matmul {
  public:
   Matmul(const Problem& problem, cublasLtEpilogue_t epilogue) : problem_(problem), epilogue_(epilogue) {
@@ -82,7 +82,9 @@ class Matmul {
   Matmul& operator=(const Matmul&) = delete;
   ~Matmul() = default;
 
-  [[nodiscard]] bool computes(Slot slot) const { return epilogue_ != CUBLASLT_EPILOGUE_DEFAULT && slot == vector(); }
+  [[nodiscard]] bool computes(Slot slot) const {
+    return (epilogue_ & (slot == bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_BGRADB)) != 0;
+  }
 
   /// What the heuristic offers, best first; possibly nothing.
   [[nodiscard]] std::vector<cublasLtMatmulHeuristicResult_t> algorithms(int most) const {
@@ -101,9 +103,10 @@ class Matmul {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_in_batch(out));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_in_batch(out));
 
-    // Of the vector's address the heuristic reads only the alignment.
+    // Of these addresses the heuristic reads only the alignment.
     cublasLtMatmulDescOpaque_t operation;
-    describe(&operation, reinterpret_cast<void*>(problem_.alignment[vector()]));
+    describe(&operation, reinterpret_cast<void*>(problem_.alignment[vector()]),
+             reinterpret_cast<void*>(problem_.alignment[out]));
     std::vector<cublasLtMatmulHeuristicResult_t> found(static_cast<size_t>(most));
     int count = 0;
     const cublasStatus_t status =
@@ -116,11 +119,12 @@ class Matmul {
     return found;
   }
 
-  void run(const cublasLtMatmulHeuristicResult_t& choice, const Addresses& data, void* workspace,
-           cudaStream_t stream) const {
-    // The description holds the vector's address, so each run has its own.
+  /// `kept` receives the product before GELU, if the epilogue keeps it.
+  void run(const cublasLtMatmulHeuristicResult_t& choice, const Addresses& data, void* workspace, cudaStream_t stream,
+           void* kept = nullptr) const {
+    // The description holds addresses, so each run has its own.
     cublasLtMatmulDescOpaque_t operation;
-    describe(&operation, data[vector()]);
+    describe(&operation, data[vector()], kept);
     const std::array<float, 2> narrow{static_cast<float>(problem_.alpha), static_cast<float>(problem_.beta)};
     const bool is_wide = problem_.dtype == float64;
     const void* alpha = is_wide ? static_cast<const void*>(&problem_.alpha) : narrow.data();
@@ -137,14 +141,14 @@ class Matmul {
     check(setter(object, attribute, &value, sizeof(T)), "setting an attribute");
   }
 
-  [[nodiscard]] Slot vector() const { return epilogue_ == CUBLASLT_EPILOGUE_BIAS ? bias : row_sums; }
+  [[nodiscard]] Slot vector() const { return computes(bias) ? bias : row_sums; }
 
   [[nodiscard]] uint32_t alignment_in_batch(Slot slot) const {
     const int64_t step = problem_.walk(slot).batch_stride * element_size(problem_.dtype_at(slot));
     return 1U << std::countr_zero(static_cast<uint64_t>(problem_.alignment[slot] | step));
   }
 
-  void describe(cublasLtMatmulDesc_t operation, void* vector_address) const {
+  void describe(cublasLtMatmulDesc_t operation, void* vector_address, void* kept) const {
     const cublasComputeType_t single = problem_.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     check(cublasLtMatmulDescInit(operation, problem_.dtype == float64 ? CUBLAS_COMPUTE_64F : single,
                                  cuda::cuda_type(math_dtype(problem_.dtype))),
@@ -156,7 +160,10 @@ class Matmul {
     if (problem_.a.transposed) specify(CUBLASLT_MATMUL_DESC_TRANSB, int32_t{CUBLAS_OP_T});
     if (epilogue_ == CUBLASLT_EPILOGUE_DEFAULT) return;
     specify(CUBLASLT_MATMUL_DESC_EPILOGUE, static_cast<uint32_t>(epilogue_));
-    specify(CUBLASLT_MATMUL_DESC_BIAS_POINTER, vector_address);
+    if (computes(vector())) specify(CUBLASLT_MATMUL_DESC_BIAS_POINTER, vector_address);
+    if ((epilogue_ & CUBLASLT_EPILOGUE_GELU_AUX) != CUBLASLT_EPILOGUE_GELU_AUX) return;
+    specify(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, kept);
+    specify(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem_.out.leading);
   }
 
   Problem problem_;
@@ -286,6 +293,27 @@ PlanPtr MatrixProduct::prepare_cuda(Operands operands) const {
          problem.dtype, operands[a].shape(), operands[b].shape(), cuda::properties().name);
   }
   return plan;
+}
+
+PlanPtr MatrixProduct::prepare_cuda_with(const Epilogue& epilogue, Operands operands) const {
+  const Problem problem(operands, alpha_, beta_);
+  const size_t output = epilogue.output();
+  const bool can_keep = problem.n % 8 == 0 && problem.alignment[out] == 16 && operands[output].alignment() == 16;
+  if (problem.batch > 1 || problem.has(row_sums) || (epilogue.keeps_result && !can_keep)) return nullptr;
+
+  const cublasLtEpilogue_t gelu = epilogue.keeps_result ? CUBLASLT_EPILOGUE_GELU_AUX : CUBLASLT_EPILOGUE_GELU;
+  const int flags =
+      (epilogue.is(expr::relu) ? CUBLASLT_EPILOGUE_RELU : gelu) | (problem.has(bias) ? CUBLASLT_EPILOGUE_BIAS : 0);
+  const auto matmul = std::make_shared<const Matmul>(problem, static_cast<cublasLtEpilogue_t>(flags));
+  const std::vector<cublasLtMatmulHeuristicResult_t> algorithms = matmul->algorithms(most_algorithms);
+  const std::string name = fmt::format("gemm with epilogue {}, cuBLASLt {}", flags, cublasLtGetVersion());
+  return cuda::fastest_plan(name, operands, algorithms.size(), [&](size_t i) {
+    return make_plan("cublas", static_cast<int64_t>(algorithms[i].workspaceSize),
+                     [=, algorithm = algorithms[i]](const Run& run) {
+                       const Addresses data{run.data[output], run.data[a], run.data[b], run.data[bias]};
+                       matmul->run(algorithm, data, run.workspace, cuda::stream_of(run), run.data[out]);
+                     });
+  });
 }
 
 }  // namespace reel::detail

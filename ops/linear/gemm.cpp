@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "reel/ops/activation/scalar.h"
 #include "reel/ops/linear/integer.kernel.h"
 #include "reel/ops/linear/primitive.h"
 #include "reel/tensor/expression/formula.h"
@@ -121,6 +122,13 @@ ProductShape::ProductShape(Operands operands)
       out(*walk_of(*operands[MatrixProduct::out].layout)),
       a(*walk_of(*operands[MatrixProduct::a].layout, operands[MatrixProduct::row_sums].defined())),
       b(*walk_of(*operands[MatrixProduct::b].layout)) {}
+
+bool MatrixProduct::takes(const Epilogue& epilogue) const {
+  if (epilogue.result != out) return false;
+  // cuBLASLt's tanh is only as exact as a half type needs.
+  return (epilogue.is(expr::relu) && !epilogue.keeps_result) ||
+         (epilogue.is(expr::tanh_gelu) && is_half(epilogue.dtype));
+}
 
 void gemm_into(const Tensor& out, const Tensor& a, const Tensor& b, const GemmOptions& options) {
   const bool is_empty = out.numel() == 0 || a.shape().back() == 0;

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "reel/tensor/primitive.h"
+#include "reel/tensor/expression/epilogue.h"
 
 namespace reel::detail {
 
@@ -32,7 +32,7 @@ struct ProductShape {
 
 /// What gemm_into launches, once the operands are not empty, have equal leading dimensions and can be walked.
 /// The vectors are contiguous. Half types and `row_sums`, which needs a transposed `a`, are for the GPU only.
-class MatrixProduct : public PrimitiveOf<MatrixProduct> {
+class MatrixProduct : public PrimitiveOf<MatrixProduct>, public TakesEpilogue {
  public:
   enum Slot : uint8_t { out, a, b, bias, row_sums, slots };
 
@@ -42,6 +42,8 @@ class MatrixProduct : public PrimitiveOf<MatrixProduct> {
   void describe(Key& key) const override { key << alpha_ << beta_; }
   [[nodiscard]] PlanPtr prepare_cpu(Operands operands) const override;
   REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override;)
+  [[nodiscard]] bool takes(const Epilogue& epilogue) const override;
+  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda_with(const Epilogue& epilogue, Operands operands) const override;)
 
  private:
   double alpha_;

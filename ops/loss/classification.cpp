@@ -4,6 +4,7 @@
 #include "reel/ops/loss/loss.h"
 #include "reel/ops/loss/reduction.h"
 #include "reel/ops/operands.h"
+#include "reel/tensor/watch.h"
 
 namespace reel {
 
@@ -163,6 +164,8 @@ struct LabelLoss {
     static const Formula sum("loss_sum", [](Value loss) { return sum_of(loss); });
     static const Formula mean(
         "loss_mean", [](Value loss, Value share) -> Values { return {sum_of(loss) / sum_of(share), sum_of(share)}; });
+    static const Formula count("loss_count",
+                               [](Value label, Value ignore) { return sum_of(where(label == ignore, 0.0, 1.0)); });
     const char* name = formulas->forward.name();
     check_labels(name, layout, input, target, weight);
     const bool is_mean = reduction == LossReduction::mean;
@@ -180,12 +183,18 @@ struct LabelLoss {
     {
       const Tensor losses = reduction == LossReduction::none ? viewed(result, layout.rows) : scratch(true, layout.rows);
       const Tensor shares = scratch(is_mean, layout.rows);
+      const Shape single(layout.rows.size(), 1);
+      const Evaluation all{.dtype = layout.dtype, .over = dims_between(0, input.dim())};
+      // With the divisor known beforehand, a captured step finds the gradient in the same kernel as the loss.
+      const bool counts_first = is_mean && keeps_rows && !weight.defined() && current_watcher != nullptr;
+      if (counts_first)
+        evaluate_into({viewed(divisor, single)}, count, {Input::exact(labels), Input::exact(ignore_index)}, all);
       evaluate_into(takes_logits ? TensorList{losses, shares, peak, ratio} : TensorList{losses, shares},
                     formulas->forward, row_inputs(input, labels, weights), {.dtype = layout.dtype, .over = layout.dim});
 
-      const Shape single(layout.rows.size(), 1);
-      const Evaluation all{.dtype = layout.dtype, .over = dims_between(0, input.dim())};
-      if (is_mean) evaluate_into({viewed(result, single), viewed(divisor, single)}, mean, {losses, shares}, all);
+      if (is_mean)
+        evaluate_into({viewed(result, single), counts_first ? Tensor() : viewed(divisor, single)}, mean,
+                      {losses, shares}, all);
       if (reduction == LossReduction::sum) evaluate_into({viewed(result, single)}, sum, {losses}, all);
     }
     return autograd::record({.name = name,

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "reel/ops/lrn/primitive.h"
+#include "reel/ops/window/finish.h"
 #include "reel/ops/window/window.h"
 #include "reel/tensor/cuda/cudnn.h"
 #include "reel/tensor/cuda/kernel.h"
@@ -40,29 +41,35 @@ PlanPtr prepare_cudnn(const Lrn& lrn, Operands operands) {
 }  // namespace
 
 PlanPtr Lrn::prepare_cuda(Operands operands) const {
-  if (uses_cudnn) return prepare_cudnn(*this, operands);
+  return uses_cudnn ? prepare_cudnn(*this, operands) : prepare_cuda_with({}, operands);
+}
+
+PlanPtr Lrn::prepare_cuda_with(const Epilogue& epilogue, Operands operands) const {
+  const FinishParameter finish(epilogue);
   const LrnProblem sizes = problem(operands[0].shape());
   const int64_t items = operands[0].shape().numel() / sizes.channels * sizes.runs.size;
   const bool aligned = std::all_of(operands.begin(), operands.end(), [](const Operand& operand) {
     return !operand.defined() || operand.alignment() == 16;
   });
   const bool whole_runs = sizes.inner.size == 1 && sizes.channels % lrn_run == 0 && aligned;
-  const char* call = operands[2].defined() ? "backward(input, gradient, result)" : "forward(input, result)";
+  const char* call =
+      operands[2].defined() ? "backward(input, gradient, result, store)" : "forward(input, result, store)";
   const cuda::Kernel kernel(name(), fmt::format(R"(
 #include "reel/ops/lrn/lrn.kernel.h"
 using namespace reel::detail;
 using T = {};
 using Int = {};
+{}
 extern "C" __global__ void {}(LrnProblem problem, int64_t items, const T* __restrict__ input, T* __restrict__ result,
-                              const T* __restrict__ gradient) {{
+                              const T* __restrict__ gradient, Store store) {{
   const auto item = thread_number<Int>();
   if (item < items) LrnRun<T, Int, {}>(problem, {}, item).{};
 }})",
                                                 cuda::type_name(operands[0].dtype()), index_type_for(items * lrn_run),
-                                                name(), whole_runs, size, call));
+                                                finish.source(), name(), whole_runs, size, call));
   return make_plan("nvrtc", 0, [=](const Run& run) {
     kernel.launch({ceil_div(items, 256), 256}, cuda::stream_of(run), sizes, items, run.data[0], run.data[1],
-                  run.data[2]);
+                  run.data[2], finish.argument(run));
   });
 }
 

@@ -33,17 +33,19 @@ class LrnRun {
     offset_ = (item * static_cast<Int>(problem.channels) + first_) * stride_ + lane;
   }
 
-  void forward(const T* input, T* output) const {
+  template <class Store = StoreRounded>
+  void forward(const T* input, T* output, const Store& store = {}) const {
     Window x;
     load(input, before_, x);
     Real y[lrn_run];
     REEL_UNROLL
     for (int i = 0; i < lrn_run; ++i) y[i] = x[lrn_run + i] * power(denominator(x, lrn_run + i), -beta());
-    store(output, y);
+    store_run(output, y, store);
   }
 
   // With s the denominator: dx = dy · s^−β − 2αβ · x · Σ dy · x · s^(−β−1), over the channels whose window holds x.
-  void backward(const T* input, const T* gradient, T* result) const {
+  template <class Store = StoreRounded>
+  void backward(const T* input, const T* gradient, T* result, const Store& store = {}) const {
     Window x;
     Window dy;
     load(input, before_ + after_, x);
@@ -69,7 +71,7 @@ class LrnRun {
       }
       dx[i - lrn_run] = direct[i] - factor * x[i] * sum;
     }
-    store(result, dx);
+    store_run(result, dx, store);
   }
 
  private:
@@ -115,13 +117,15 @@ class LrnRun {
     }
   }
 
-  void store(T* data, const Real (&values)[lrn_run]) const {
+  template <class Store>
+  void store_run(T* data, const Real (&values)[lrn_run], const Store& store) const {
     if constexpr (whole_runs) {
-      store_rounded(data + offset_, values);
+      store(data, offset_, values);
     } else {
       REEL_UNROLL
       for (int i = 0; i < lrn_run; ++i) {
-        if (holds(first_ + i)) data[offset_ + i * stride_] = convert<T>(values[i]);
+        const Real single[] = {values[i]};
+        if (holds(first_ + i)) store(data, offset_ + i * stride_, single);
       }
     }
   }

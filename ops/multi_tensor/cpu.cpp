@@ -36,6 +36,8 @@ double run_chunk(const RuleType& rule, const RuleInput& input, const TableItem& 
     std::transform(scratch[s], scratch[s] + count, static_cast<T*>(item.data[s]) + first,
                    [](Real value) { return convert<T>(value); });
   }
+  for (int64_t i = 0; item.mirror != nullptr && i < count; ++i)
+    item.mirror[first + i] = item.mirrored(static_cast<const float*>(streams[0])[i]);
   if (!rule.reduces) return 0;
   const auto padded = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
   std::fill(terms + count, terms + padded, Real{0});

@@ -20,10 +20,9 @@ size_t capacity_for(size_t count, std::initializer_list<size_t> capacities) {
 /// preparing the rule.
 int32_t chunk_size_for(const MultiTensorPrimitive& primitive, Operands operands, DType dtype) {
   int64_t elements = 0;
-  for (size_t i = MultiTensorPrimitive::first_item_operand; i < operands.size();
-       i += operands_per_item(*primitive.rule)) {
-    elements += operands[i].shape().numel();
-  }
+  for (size_t item = 0; item < primitive.group_of_item.size(); ++item)
+    elements +=
+        operands[MultiTensorPrimitive::first_item_operand + item * operands_per_item(*primitive.rule)].shape().numel();
   const int64_t round = multi_tensor_threads * (16 / element_size(dtype));
   const int64_t wanted_blocks = int64_t{32} * cuda::properties().multiprocessors;
   return static_cast<int32_t>(round * std::clamp<int64_t>(elements / (round * wanted_blocks), 1, 8));

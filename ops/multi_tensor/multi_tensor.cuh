@@ -53,6 +53,18 @@ struct Registers {
     }
   }
 
+  /// A mirror is a buffer of its own, and so aligned.
+  template <bool Packed>
+  void store_mirror(const TableItem& item, int64_t first, int count) const {
+    Array<uint16_t, width> rounded;
+    REEL_UNROLL
+    for (int i = 0; i < width; ++i) {
+      rounded.at[i] = item.mirrored(x[i][0]);
+      if (!Packed && i < count) item.mirror[first + i] = rounded.at[i];
+    }
+    if constexpr (Packed) __stwb(reinterpret_cast<uint2*>(item.mirror + first), bits_as<uint2>(rounded));
+  }
+
   template <bool Store, bool Packed>
   void transfer_all(const TableItem& item, int64_t first, int count) {
     REEL_UNROLL
@@ -62,6 +74,9 @@ struct Registers {
       } else {
         Store ? store<Real, Packed>(s, item.data[s], first, count) : load<Real, Packed>(s, item.data[s], first, count);
       }
+    }
+    if constexpr (Store && same_type<T, float> && (R::written & 1U) != 0) {
+      if (item.mirror != nullptr) store_mirror<Packed>(item, first, count);
     }
   }
 

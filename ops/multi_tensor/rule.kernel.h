@@ -76,7 +76,14 @@ struct TableItem {
   void* data[max_streams];
   int64_t* step;
   int64_t count;
-  int64_t group;
+  int32_t group;
+  int32_t mirror_is_float16;  ///< or else bfloat16
+  uint16_t* mirror;           ///< if not null, it gets the new values of a float32 first stream, rounded
+
+  [[nodiscard]] uint16_t mirrored(float value) const {
+    return mirror_is_float16 != 0 ? bits_as<uint16_t>(convert<Float16>(value))
+                                  : bits_as<uint16_t>(convert<BFloat16>(value));
+  }
 };
 
 struct TableGroup {

@@ -63,8 +63,8 @@ class Pooling {
   }
 
   /// Writes item number `item`, which is at `place`. `codes` goes with the output, and may be null for `max`.
-  template <PoolPass pass>
-  void compute(Int item, const Place& place, const T* source, T* target, Code* codes) const {
+  template <PoolPass pass, class Store = StoreRounded>
+  void compute(Int item, const Place& place, const T* source, T* target, Code* codes, const Store& store = {}) const {
     Math<T> results[N] = {};
     if constexpr (pass == PoolPass::max) {
       const Codes winners = find_maxima(place, source, results);
@@ -81,7 +81,7 @@ class Pooling {
     } else {
       gather_shares(place, source, results);
     }
-    store_rounded(target + item * N, results);
+    store(target, item * N, results);
   }
 
  private:

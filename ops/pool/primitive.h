@@ -2,13 +2,13 @@
 
 #include "reel/ops/pool/pool.kernel.h"
 #include "reel/ops/window/window.h"
-#include "reel/tensor/primitive.h"
+#include "reel/tensor/expression/epilogue.h"
 
 namespace reel::detail {
 
 /// One pass of a pool. Its operands are the source, the target and, for the passes of a max pool, the codes. All are
 /// packed in `format` and none is empty. The CPU takes float32 and float64.
-class Pool final : public PrimitiveOf<Pool> {
+class Pool final : public PrimitiveOf<Pool>, public TakesEpilogue {
  public:
   Pool(PoolPass pool_pass, const PoolWindow& pool_window, MemoryFormat memory_format)
       : pass(pool_pass), window(pool_window), format(memory_format) {}
@@ -16,7 +16,12 @@ class Pool final : public PrimitiveOf<Pool> {
   [[nodiscard]] const char* name() const override;
   void describe(Key& key) const override;
   [[nodiscard]] PlanPtr prepare_cpu(Operands operands) const override;
-  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override;)
+  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands)
+                   const override { return prepare_cuda_with({}, operands); })
+  [[nodiscard]] bool takes(const Epilogue& epilogue) const override {
+    return epilogue.result == 1 && !epilogue.keeps_result;
+  }
+  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda_with(const Epilogue& epilogue, Operands operands) const override;)
 
   /// The operand that has the shape of the pool's input, and the one that has its output's.
   [[nodiscard]] Volumes input(Operands operands) const {

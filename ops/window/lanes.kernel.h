@@ -38,6 +38,14 @@ void store_rounded(T* address, const Math<T> (&values)[N]) {
   rounded.store(address);
 }
 
+/// What a kernel does with its results, unless it is given an epilogue.
+struct StoreRounded {
+  template <class T, class Int, int N>
+  void operator()(T* target, Int offset, const Math<T> (&values)[N]) const {
+    store_rounded(target + offset, values);
+  }
+};
+
 /// A dimension's size, with the reciprocal that divides any number below 2^31 by it (Granlund and Montgomery, 1994).
 struct Extent {
   int64_t size;

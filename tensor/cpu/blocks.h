@@ -29,6 +29,10 @@ BlockFunction block_function(const Graph& graph, NodeId id);
 Loader loader(DType dtype);
 Storer storer(DType dtype, DType block_type);
 
+/// Between a block of bools and a packed port, in which the tile starts at bit number `first`.
+void load_bits(void* block, const std::byte* memory, int64_t first, Tile tile, TileStrides strides);
+void store_bits(std::byte* memory, int64_t first, const void* block, Tile tile, TileStrides strides);
+
 /// The running results of a reduction, for as many rows as a block has elements. Reals are added up in double.
 struct Accumulators {
   void* values;

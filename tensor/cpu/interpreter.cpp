@@ -195,6 +195,7 @@ class Machine {
       }
       return;
     }
+    if (port.is_packed) return load_bits(blocks_[id], port.address(run_), offset, tile, strides);
     std::byte* memory = port.address(run_) + offset * element_size(port.dtype);
     const bool borrows = program_.terms[id].may_borrow && tile.rows == 1 && strides.column == 1;
     values_[id] = borrows ? memory : blocks_[id];
@@ -227,8 +228,11 @@ class Machine {
   void store(size_t output, Tile tile, int64_t shift = 0) const {
     const Port& port = sweep_.outputs[output];
     const TileStrides strides = strides_in(port);
-    program_.storers[output](port.address(run_) + (offset_in(port) + shift) * element_size(port.dtype),
-                             values_[sweep_.graph.outputs[output]], flattened(tile, strides), strides);
+    const std::byte* block = values_[sweep_.graph.outputs[output]];
+    const int64_t offset = offset_in(port) + shift;
+    tile = flattened(tile, strides);
+    if (port.is_packed) return store_bits(port.address(run_), offset, block, tile, strides);
+    program_.storers[output](port.address(run_) + offset * element_size(port.dtype), block, tile, strides);
   }
 
   [[nodiscard]] Accumulators accumulators_of(NodeId id) const {

@@ -108,20 +108,20 @@ decltype(&cuLaunchKernel) driver_launcher() {
 }  // namespace
 
 Kernel::Kernel(const std::string& entry, const std::string& source) {
+  struct Loaded {
+    std::mutex mutex;  ///< Threads that want the same kernel wait for one of them to compile it.
+    std::optional<cudaKernel_t> handle;
+  };
   static std::mutex mutex;
-  static auto* loaded = new std::unordered_map<std::string, cudaKernel_t>;
+  static auto* all = new std::unordered_map<std::string, Loaded>;
   const int architecture = properties().architecture;
   const std::string key = fmt::format("{} {} {}", architecture, entry, source);
-  {
-    const std::scoped_lock lock(mutex);
-    if (const auto found = loaded->find(key); found != loaded->end()) {
-      handle_ = found->second;
-      return;
-    }
-  }
-  handle_ = load(entry, compile(entry, source, architecture));
-  const std::scoped_lock lock(mutex);
-  loaded->emplace(key, handle_);
+  std::unique_lock finding(mutex);
+  Loaded& loaded = (*all)[key];
+  finding.unlock();
+  const std::scoped_lock lock(loaded.mutex);
+  if (!loaded.handle) loaded.handle = load(entry, compile(entry, source, architecture));
+  handle_ = *loaded.handle;
 }
 
 void Kernel::launch_packed(const Grid& grid, cudaStream_t stream, void** parameters) const {

@@ -1,5 +1,8 @@
 #include "reel/tensor/cuda/runtime.h"
 
+#include <unistd.h>
+
+#include <cstdlib>
 #include <deque>
 #include <mutex>
 
@@ -22,6 +25,19 @@ const Census& census() {
     return found;
   }();
   return taken;
+}
+
+/// NVIDIA's libraries shut down among the static destructors, in an order that nobody can know, and crash if called
+/// later. So the GPU closes before all of those.
+std::atomic<bool> is_closed = false;
+
+void close_at_exit() {
+  struct Closer {
+    ~Closer() { is_closed = true; }
+  };
+  // exit() destroys its thread's objects first. The handler is for an exit from another thread than the main one.
+  if (gettid() == getpid()) thread_local const Closer closer;
+  [[maybe_unused]] static const int registered = std::atexit([] { is_closed = true; });
 }
 
 /// What all threads share of one GPU. It is set up on first use, and never destroyed.
@@ -71,11 +87,13 @@ std::string absence_reason() {
 }
 
 void activate(Device device) {
+  if (is_closed.load(std::memory_order_relaxed))
+    fail("cuda", "the process is exiting; finish work on a GPU before main returns");
   // Also on a machine with one GPU a thread needs this once, to have a context for the vendor libraries.
   thread_local bool has_context = false;
   if (has_context && count_devices() == 1) return;
   check(cudaSetDevice(device.index()), "cudaSetDevice");
-  has_context = true;
+  if (!std::exchange(has_context, true)) close_at_exit();
 }
 
 Device current_device() {
@@ -99,6 +117,7 @@ void enter(Device device, Run& run) {
 }
 
 void wait(Device device) {
+  if (is_closed) return;
   activate(device);
   ++transfer_counters.waits;
   check(cudaStreamSynchronize(compute_stream()), "waiting for the GPU");

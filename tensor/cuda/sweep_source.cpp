@@ -34,15 +34,16 @@ class Writer {
       if (stage < sweep_.passes.size()) write_pass(sweep_.passes[stage]);
     }
     store_rows();
-    source_.text = fmt::format(R"(#include "reel/tensor/cuda/sweep.cuh"
+    source_.text = fmt::format(R"(#include "reel/tensor/cuda/{}.cuh"
 namespace reel::detail {{
 using I = {};
 constexpr int V = {}, R = {}, B = {};
 extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Words<{}> p) {{
 {}{}}}
 }})",
-                               fits_32_bits() ? "uint32_t" : "uint64_t", map_.width, along_rows_ ? 1 : map_.width,
-                               map_.batch, map_.threads, entry, source_.words.size(), declarations_, body_);
+                               has_bits_ ? "bits" : "sweep", fits_32_bits() ? "uint32_t" : "uint64_t", map_.width,
+                               along_rows_ ? 1 : map_.width, map_.batch, map_.threads, entry, source_.words.size(),
+                               declarations_, body_);
     return std::move(source_);
   }
 
@@ -108,10 +109,12 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
     return sum;
   }
 
-  std::string address(const Port& port) {
-    const std::string type = fmt::format("{}*", type_name(port.dtype));
-    return fmt::format("{} + ({})", named(name_of_port(port), type, [&] { return bound_word(port); }), offset(port));
+  std::string base(const Port& port) {
+    const std::string type = fmt::format("{}*", type_name(port.is_packed ? uint8 : port.dtype));
+    return named(name_of_port(port), type, [&] { return bound_word(port); });
   }
+
+  std::string address(const Port& port) { return fmt::format("{} + ({})", base(port), offset(port)); }
 
   /// Whether each vector of this port starts at a multiple of `elements`.
   [[nodiscard]] bool keeps_multiples(const Port& port, int64_t elements) const {
@@ -128,13 +131,21 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
 
   [[nodiscard]] bool is_vector(const Port& port) const { return port.strides[map_.vector_dim] != 0; }
 
-  std::string pack_type(const Port& port) const {
-    return fmt::format("Pack<{}, {}>", type_name(port.dtype), is_vector(port) ? "V" : "1");
+  static std::string pack_type(const Port& port, std::string_view width) {
+    return port.is_packed ? fmt::format("Bits<{}>", width) : fmt::format("Pack<{}, {}>", type_name(port.dtype), width);
   }
+
+  std::string pack_type(const Port& port) const { return pack_type(port, is_vector(port) ? "V" : "1"); }
 
   /// `verb` is "load" or "store".
   void move(std::string_view pack, std::string_view verb, const Port& port) {
-    if (!is_vector(port)) {
+    has_bits_ = has_bits_ || port.is_packed;
+    if (port.is_packed && map_.width == 8 && !is_ragged_ && keeps_multiples(port, 8)) {
+      line("{}.{}_byte({} + ({}) / 8);", pack, verb, base(port), offset(port));
+    } else if (port.is_packed) {
+      line("{}.{}({}, {}, {}, {});", pack, verb, base(port), offset(port), stride(port, map_.vector_dim),
+           is_vector(port) ? "count" : "1");
+    } else if (!is_vector(port)) {
       line("{}.{}({}, 0, 1);", pack, verb, address(port));
     } else if (is_aligned(port)) {
       line("{}.{}_aligned({}, count);", pack, verb, address(port));
@@ -205,26 +216,14 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
 
   std::string formula(NodeId id) {
     const Term& term = graph_[id];
-    const char* type = type_name(term.type);
     std::string operands;
     for (const NodeId operand : term.operands()) operands += (operands.empty() ? "" : ", ") + value(operand);
-    switch (term.op) {
-      case Op::input:
-        return input_value(id);
-      case Op::constant:
-        return fmt::format("{}({}(int64_t({}UL)))", type, is_floating_point(term.type) ? "bits_as<double>" : "",
-                           static_cast<uint64_t>(term.detail));
-      case Op::cast:
-        return fmt::format("convert<{}>(convert<{}>({}))", type, type_name(static_cast<DType>(term.detail)), operands);
-      case Op::index_in_range: {
-        const std::string guard =
-            named("guard", "IndexGuard", [&] { return "IndexGuard" + bound_pair({}, "IndexFault*", "const char*"); });
-        const bool may_be_spare = sweep_.varies[id] || !along_rows_;
-        return fmt::format("{}{}.admits({})", may_be_spare ? "v < count && " : "", guard, operands);
-      }
-      default:
-        return fmt::format("math::{}({})", name_of(term.op), operands);
-    }
+    if (term.op == Op::input) return input_value(id);
+    if (term.op != Op::index_in_range) return term_source(term, operands);
+    const std::string guard =
+        named("guard", "IndexGuard", [&] { return "IndexGuard" + bound_pair({}, "IndexFault*", "const char*"); });
+    const bool may_be_spare = sweep_.varies[id] || !along_rows_;
+    return fmt::format("{}{}.admits({})", may_be_spare ? "v < count && " : "", guard, operands);
   }
 
   [[nodiscard]] bool is_loaded(NodeId id) const { return graph_[id].op == Op::input && sweep_.port_of(id).is_memory(); }
@@ -277,7 +276,7 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
 
   /// Wide enough for every element that set_output is called with, also if the port has only one.
   void declare_output(size_t output, std::string_view width) {
-    line("Pack<{}, {}> y{};", type_name(sweep_.outputs[output].dtype), width, output);
+    line("{} y{};", pack_type(sweep_.outputs[output], width), output);
   }
 
   void write_pass(const Pass& pass) {
@@ -326,12 +325,24 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
   const Mapping& map_;
   bool along_rows_;  ///< whether a vector's elements belong to one row, rather than to neighbouring rows
   bool is_ragged_;   ///< whether some vectors are cut short
+  bool has_bits_ = false;
   SweepSource source_;
   std::string declarations_;
   std::string body_;
 };
 
 }  // namespace
+
+std::string term_source(const Term& term, std::string_view operands) {
+  const char* type = type_name(term.type);
+  if (term.op == Op::constant) {
+    return fmt::format("{}({}(int64_t({}UL)))", type, is_floating_point(term.type) ? "bits_as<double>" : "",
+                       static_cast<uint64_t>(term.detail));
+  }
+  if (term.op == Op::cast)
+    return fmt::format("convert<{}>(convert<{}>({}))", type, type_name(static_cast<DType>(term.detail)), operands);
+  return fmt::format("math::{}({})", name_of(term.op), operands);
+}
 
 SweepSource write_sweep(const std::string& entry, const Sweep& sweep, const Mapping& mapping) {
   return Writer(sweep, mapping).write(entry);

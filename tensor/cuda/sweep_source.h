@@ -34,6 +34,9 @@ struct SweepSource {
   std::vector<Binding> bindings;
 };
 
+/// A constant, a cast or a scalar function as CUDA, given its operands' names with commas between them.
+std::string term_source(const Term& term, std::string_view operands);
+
 SweepSource write_sweep(const std::string& entry, const Sweep& sweep, const Mapping& mapping);
 
 }  // namespace reel::detail::cuda

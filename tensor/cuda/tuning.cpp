@@ -1,6 +1,7 @@
 #include "reel/tensor/cuda/tuning.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <mutex>
 #include <unordered_map>
@@ -27,6 +28,7 @@ class Scratch {
     static const Formula noise("scratch", [](Value index) { return remainder(index * 7919, 257) * 0x1p-10 - 0.125; });
     for (const Operand& operand : operands) {
       data_.push_back(nullptr);
+      buffers_.emplace_back();
       if (!operand.defined()) continue;
       const Tensor buffer = allocate({extent(*operand.layout)}, operand.dtype(), device_);
       if (buffer.is_floating_point()) {
@@ -35,15 +37,22 @@ class Scratch {
         fill_with(buffer, 0);
       }
       data_.back() = buffer.impl().storage->data;
-      buffers_.push_back(buffer);
+      buffers_.back() = buffer;
     }
   }
 
-  std::optional<double> time(const Plan& plan) const try {
+  [[nodiscard]] bool keeps_nan(const Plan& plan, size_t result) const {
+    for (const Tensor& buffer : buffers_) {
+      if (buffer.defined() && buffer.is_floating_point()) fill_with(buffer, NAN);
+    }
     const Ref<Storage> workspace = allocate_storage(device_, plan.workspace_bytes);
-    const Argument arguments[32] = {};
-    Run run{data_.data(), arguments, workspace->data};
-    enter(device_, run);
+    plan.run(run_with(*workspace));
+    return std::isnan(alias(buffers_[result], {.dtype = buffers_[result].dtype()}).item<double>());
+  }
+
+  [[nodiscard]] std::optional<double> time(const Plan& plan) const try {
+    const Ref<Storage> workspace = allocate_storage(device_, plan.workspace_bytes);
+    const Run run = run_with(*workspace);
     const auto average = [&](int runs) {
       stall(device_, int64_t{15} * runs);  // The time is to be the kernels', not the launches'.
       const Mark start = mark(device_);
@@ -59,6 +68,13 @@ class Scratch {
   }
 
  private:
+  [[nodiscard]] Run run_with(const Storage& workspace) const {
+    static constexpr Argument zeros[32] = {};
+    Run run{data_.data(), zeros, workspace.data};
+    enter(device_, run);
+    return run;
+  }
+
   Device device_ = current_device();
   std::vector<Tensor> buffers_;
   std::vector<void*> data_;
@@ -144,6 +160,18 @@ PlanPtr fastest_plan(std::string_view problem, Operands operands, size_t count, 
   }
   if (best) Choices::shared().remember(key, winner);
   return best;
+}
+
+std::string spelled(std::string_view name, const Key& key) {
+  std::string text(name);
+  for (const int64_t word : key.words) text += fmt::format(" {}", word);
+  return text;
+}
+
+bool keeps_nan(const Plan& plan, Operands operands, size_t result) try {
+  return Scratch(operands).keeps_nan(plan, result);
+} catch (const OutOfMemory&) {
+  return false;
 }
 
 std::optional<double> time_plan(const Plan& plan, Operands operands) { return Scratch(operands).time(plan); }

@@ -17,6 +17,12 @@ using CandidateBuilder = std::function<PlanPtr(size_t i)>;
 /// In deterministic mode, and once the budget for timing is spent, the first that builds is taken.
 PlanPtr fastest_plan(std::string_view problem, Operands operands, size_t count, const CandidateBuilder& build);
 
+/// `name` and the words of `key`, which must hold no address, as a `problem` for fastest_plan.
+std::string spelled(std::string_view name, const Key& key);
+
+/// Whether the plan, run on scratch memory that is all NaN, writes NaN to operand number `result`.
+bool keeps_nan(const Plan& plan, Operands operands, size_t result);
+
 /// Milliseconds per run on scratch memory, or nothing if the plan fails or its workspace does not fit.
 /// Floating-point scratch holds small values and all other scratch zeros; every Argument is zero.
 std::optional<double> time_plan(const Plan& plan, Operands operands);

@@ -61,6 +61,12 @@ std::vector<bool> Graph::reachable(std::span<const NodeId> roots, const std::vec
   return reached;
 }
 
+NodeId Graph::as_stored(NodeId value, DType dtype) const {
+  if (terms_[value].type == dtype) return value;
+  const auto found = known_.find({Op::cast, {value, no_node, no_node}, static_cast<int64_t>(dtype), math_dtype(dtype)});
+  return found != known_.end() ? found->second : no_node;
+}
+
 Graph Graph::pruned(std::vector<size_t>& kept_inputs) const {
   const std::vector<bool> needed = reachable(outputs);
   Graph result;

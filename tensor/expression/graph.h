@@ -98,11 +98,17 @@ class Graph {
   /// Which terms `roots` depend on. The search does not pass a term for which `stop` is set.
   [[nodiscard]] std::vector<bool> reachable(std::span<const NodeId> roots, const std::vector<bool>& stop = {}) const;
 
+  /// In a typed graph, the term that equals `value` once that is stored as `dtype` and loaded again, or no_node.
+  [[nodiscard]] NodeId as_stored(NodeId value, DType dtype) const;
+
   /// Only what the outputs need. `kept_inputs` receives the old positions of the inputs, which are renumbered.
   [[nodiscard]] Graph pruned(std::vector<size_t>& kept_inputs) const;
 
   [[nodiscard]] const Term& operator[](NodeId id) const { return terms_[id]; }
   [[nodiscard]] NodeId size() const { return static_cast<NodeId>(terms_.size()); }
+
+  /// Whether both have the same terms in the same order, and the same outputs.
+  friend bool operator==(const Graph& a, const Graph& b) { return a.terms_ == b.terms_ && a.outputs == b.outputs; }
 
   std::vector<NodeId> outputs;
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "reel/tensor/expression/sweep.h"
 #include "reel/tensor/layout.h"
 
@@ -6,7 +8,10 @@ namespace {
 
 class Splitter {
  public:
-  Splitter(const Sweep& whole, int64_t splits) : whole_(whole), splits_(splits) {}
+  Splitter(const Sweep& whole, int64_t splits, bool stores_early) : whole_(whole), splits_(splits) {
+    for (const size_t i : whole.passes.back().stores)
+      (stores_early && whole.may_store_early(i) ? early_stores_ : late_stores_).push_back(i);
+  }
 
   SweepSequence run() {
     size_t reducing = 0;
@@ -46,7 +51,7 @@ class Splitter {
     const auto read = [&](Port port) {
       port.per_row = false;  // or each part would look for a copy of its own
       problem.inputs.push_back(port);
-      return problem.graph.add_input(problem.inputs.size() - 1, port.dtype);
+      return problem.graph.add_input(problem.inputs.size() - 1, math_dtype(port.dtype));
     };
     made.ids = problem.graph.splice(whole_.graph, [&](NodeId id, Term term) {
       if (known_.contains(id)) return read(known_.at(id));
@@ -74,6 +79,11 @@ class Splitter {
         partials[id].push_back(port);
       }
     }
+    for (const size_t i : std::exchange(early_stores_, {})) {
+      parts.store(parts.ids[whole_.graph.outputs[i]], whole_.outputs[i]);
+      const NodeId rounded = whole_.graph.as_stored(whole_.graph.outputs[i], whole_.outputs[i].dtype);
+      if (rounded != no_node) known_[rounded] = whole_.outputs[i];
+    }
     sequence_.sweeps.emplace_back(parts.problem).splits = splits_;
     return partials;
   }
@@ -81,7 +91,7 @@ class Splitter {
   /// The values per row that the stores per element read.
   [[nodiscard]] std::vector<NodeId> needed_by_stores() const {
     std::vector<NodeId> roots;
-    for (const size_t store : whole_.passes.back().stores) roots.push_back(whole_.graph.outputs[store]);
+    for (const size_t store : late_stores_) roots.push_back(whole_.graph.outputs[store]);
     std::vector<bool> is_per_row = whole_.varies;
     is_per_row.flip();
     const std::vector<bool> reached = whole_.graph.reachable(roots, is_per_row);
@@ -113,21 +123,33 @@ class Splitter {
 
   void store_elements() {
     Draft last = draft();
-    for (const size_t i : whole_.passes.back().stores) last.store(last.ids[whole_.graph.outputs[i]], whole_.outputs[i]);
+    for (const size_t i : late_stores_) last.store(last.ids[whole_.graph.outputs[i]], whole_.outputs[i]);
     if (!last.problem.outputs.empty()) sequence_.sweeps.emplace_back(last.problem);
   }
 
   const Sweep& whole_;
   int64_t splits_;
+  std::vector<size_t> early_stores_;  ///< until they are done
+  std::vector<size_t> late_stores_;
   SweepSequence sequence_;
   std::map<NodeId, Port> known_;
 };
 
 }  // namespace
 
+int64_t SweepSequence::operand_bytes() const {
+  int64_t bytes = 0;
+  for (const Sweep& sweep : sweeps) bytes += sweep.operand_bytes();
+  return bytes;
+}
+
 SweepSequence split_rows(const Sweep& whole, int64_t splits) {
   if (splits <= 1 || whole.passes.empty() || whole.passes[0].reductions.empty()) return {{whole}};
-  return Splitter(whole, splits).run();
+  SweepSequence late = Splitter(whole, splits, false).run();
+  const std::vector<size_t>& stores = whole.passes.back().stores;
+  if (std::none_of(stores.begin(), stores.end(), [&](size_t i) { return whole.may_store_early(i); })) return late;
+  SweepSequence early = Splitter(whole, splits, true).run();
+  return early.operand_bytes() < late.operand_bytes() ? early : late;
 }
 
 }  // namespace reel::detail

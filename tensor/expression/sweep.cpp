@@ -42,6 +42,19 @@ Sweep::Sweep(const Problem& problem) : outputs(problem.outputs) {
 int64_t Sweep::rows() const { return Shape(shape.begin(), shape.begin() + outer_rank).numel(); }
 int64_t Sweep::row_length() const { return Shape(shape.begin() + outer_rank, shape.end()).numel(); }
 
+int64_t Sweep::operand_bytes() const {
+  int64_t bytes = 0;
+  for (const auto* ports : {&inputs, &outputs}) {
+    for (const Port& port : *ports) {
+      if (port.kind != Port::Kind::operand) continue;
+      int64_t elements = 1;
+      for (size_t d = 0; d < rank(); ++d) elements *= port.strides[d] != 0 ? shape[d] : 1;
+      bytes += port.is_packed ? elements / 8 : elements * element_size(port.dtype);
+    }
+  }
+  return bytes;
+}
+
 void Sweep::arrange_dimensions(const Shape& original, const Dims& over) {
   // Scattered writes cost more than scattered reads, but a reduction hardly writes.
   const std::vector<Port*> ports = over.empty() ? ports_of(outputs, inputs) : ports_of(inputs, outputs);

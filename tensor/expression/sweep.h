@@ -21,6 +21,10 @@ struct Port {
   Strides strides{};  ///< one for each dimension of the sweep
   int64_t alignment = 16;
   bool per_row = false;  ///< of an output
+  /// Of an output: no input reads its memory, so it may be stored before the last pass.
+  bool is_fresh = false;
+  /// Bools, eight to a byte and lowest bit first. The strides count bits.
+  bool is_packed = false;
 
   [[nodiscard]] bool is_memory() const { return kind == Kind::operand || kind == Kind::workspace; }
   [[nodiscard]] std::byte* address(const Run& run) const {
@@ -55,6 +59,12 @@ struct Sweep {
   [[nodiscard]] size_t rank() const { return shape.size(); }
   [[nodiscard]] int64_t rows() const;
   [[nodiscard]] int64_t row_length() const;
+  /// The bytes of its operands, each counted once.
+  [[nodiscard]] int64_t operand_bytes() const;
+  [[nodiscard]] bool may_store_early(size_t output) const {
+    const NodeId value = graph.outputs[output];
+    return outputs[output].is_fresh && varies[value] && stage[value] == 0 && !passes[0].reductions.empty();
+  }
   [[nodiscard]] const Port& port_of(NodeId input) const { return inputs[graph[input].detail]; }
 
   Graph graph;
@@ -83,10 +93,13 @@ struct Sweep {
 struct SweepSequence {
   std::vector<Sweep> sweeps;
   int64_t workspace_bytes = 0;
+
+  [[nodiscard]] int64_t operand_bytes() const;
 };
 
 /// `whole` with each row cut into `splits` parts that run side by side. Each reduction then takes two sweeps: one for
-/// the parts, and one that joins them.
+/// the parts, and one that joins them. A fresh output that needs no reduction is stored by the first sweep and read
+/// back by the others, if that moves fewer bytes than computing it again.
 SweepSequence split_rows(const Sweep& whole, int64_t splits);
 
 }  // namespace reel::detail

@@ -84,8 +84,8 @@ void check_row(const BadArgumentRow& row) {
 void check_rows(const BadArgumentRows& rows) {
   // So that an absurd size is refused at once, whatever the system would promise.
   set_memory_limit(memory_stats().allocated + (4 << 20));
-  for (const BadArgumentRow& row : rows) {
-    check_row(row);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (is_mine(i)) check_row(rows[i]);
   }
   set_memory_limit({});
 }

@@ -1,15 +1,8 @@
+#include <reel/reel.h>
+
 #include <algorithm>
 #include <random>
 
-#include "reel/autograd/autocast.h"
-#include "reel/autograd/backward.h"
-#include "reel/capture/capture.h"
-#include "reel/ops/activation/activation.h"
-#include "reel/ops/creation/creation.h"
-#include "reel/ops/dropout/dropout.h"
-#include "reel/ops/elementwise/elementwise.h"
-#include "reel/ops/norm/norm.h"
-#include "reel/ops/random/random.h"
 #include "support/testing.h"
 
 using namespace reel;
@@ -40,6 +33,11 @@ std::vector<Tensor> random_program(unsigned seed, const std::vector<Tensor>& wei
         [&] { return whole.reshape({24, 8}).sigmoid().reshape({4, 6, 8}); },
         [&] { return whole.narrow(dim, 1, 1).cos(); },
         [&] { return whole.matmul(weights[0][0].t()).sum(2, {.keepdim = true}).tanh(); },
+        [&] { return whole.matmul(weights[0].flatten(0, 1).narrow(0, 0, 8)).relu() * 0.25; },
+        [&] { return max_pool2d(relu(whole + b), 3, {.stride = 1, .padding = 1}); },
+        [&] { return local_response_norm(relu(whole * b), 3).sigmoid(); },
+        [&] { return relu(conv1d(whole, weights[2].expand({6, 6}).unsqueeze(2))) * 0.25; },
+        [&] { return cross_entropy(whole.reshape({24, 8}), arange(24) % 8) * a; },
         [&] {
           Tensor copy = whole.clone();
           copy.narrow(dim, 0, 2).add_(b.mean());
@@ -65,7 +63,8 @@ int64_t launches_of(const std::string& description) {
 
 DEVICE_TEST("random programs give the same results and gradients fused and unfused") {
   int64_t launches[2] = {};
-  for (unsigned seed = 0; seed < (default_device().is_cuda() ? 8 : 300); ++seed) {
+  for (unsigned seed = 0; seed < (default_device().is_cuda() ? 32 : 400); ++seed) {
+    if (!testing::is_mine(seed)) continue;
     INFO("program ", seed);
     std::vector<Tensor> outcomes[2];
     for (const bool fuse : {false, true}) {

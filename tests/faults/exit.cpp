@@ -18,10 +18,22 @@ struct Noise {
 /// after whatever the library has.
 struct Globals {
   ~Globals() {
+    try {
+      compute();
+    } catch (const Error& error) {
+      fmt::print("{}\n", error.what());
+    }
+  }
+
+  void compute() {
     model->zero_grad();
+    {
+      const DefaultDevice on_cpu("cpu");
+      fmt::print("the destructor computed {}\n", softmax(zeros({4}), 0).max().item<float>());
+    }
+    const DefaultDevice as_before(with_history.device());
     mse_loss((*model)(ones({2, 4})), ones({2, 4})).backward();
     (void)nn::GRU(2, 2)(conv1d(ones({1, 1, 4}), ones({1, 1, 3})));
-    fmt::print("the destructor computed {}\n", softmax(zeros({4}), 0).max().item<float>());
   }
 
   std::optional<nn::Sequential> model;
@@ -59,7 +71,8 @@ void check_exit(const std::string& name, int status) {
   const int ended_with = child.finish();
   INFO(child.output);
   CHECK_EQ(ended_with, status);
-  CHECK_EQ(child.output, "the destructor computed 0.25\n");
+  const char* refusal = "cuda: the process is exiting; finish work on a GPU before main returns\n";
+  CHECK_EQ(child.output, fmt::format("the destructor computed 0.25\n{}", default_device().is_cuda() ? refusal : ""));
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <reel/reel.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <cstdio>
@@ -24,9 +25,8 @@ void say(const char* word) {
   std::fflush(stdout);
 }
 
-}  // namespace
-
-CHILD_CASE("trains") {
+/// After `most_steps` it waits to be killed.
+void train(int64_t most_steps) {
   use_deterministic_algorithms(true);
   nn::Sequential model{nn::Linear(64, 512), nn::BatchNorm1d(512), nn::ReLU(), nn::Dropout(), nn::Linear(512, 4)};
   optim::AdamW optimizer(model.parameters());
@@ -41,7 +41,7 @@ CHILD_CASE("trains") {
                                                       {"average", average},
                                                       {"loader", loader}});
   // A resumed run does its first steps eagerly, and only unfused replays equal those bit for bit.
-  auto train = capture(
+  auto take_step = capture(
       [&](const Tensor& x, const Tensor& labels) {
         optimizer.zero_grad();
         scaler.scale(cross_entropy(model(x), labels)).backward();
@@ -54,7 +54,8 @@ CHILD_CASE("trains") {
   int64_t step = checkpoint.restore().value_or(0);
   while (step < total_steps) {
     for (const auto& [x, labels] : loader) {
-      train(x, labels);
+      if (most_steps-- == 0) pause();
+      take_step(x, labels);
       schedule.step();
       average.update();
       if (++step % 2 != 0) continue;
@@ -65,6 +66,11 @@ CHILD_CASE("trains") {
     }
   }
 }
+
+}  // namespace
+
+CHILD_CASE("trains") { train(total_steps); }
+CHILD_CASE("trains a little") { train(total_steps / 100 - 2); }
 
 DEVICE_TEST("kill: a run that is killed a hundred times ends with the checkpoint of one that was not") {
   const Scratch scratch;
@@ -78,11 +84,11 @@ DEVICE_TEST("kill: a run that is killed a hundred times ends with the checkpoint
   std::mt19937 random(1);
   int while_saving = 0;
   for (int kill = 0; kill < 100; ++kill) {
-    Child child("trains", scratch.path("killed"));
-    // One kill in five hits the start, with its restore. The others leave the run time for half of its steps in all.
+    Child child("trains a little", scratch.path("killed"));
+    // One kill in five hits the start, with its restore.
     const bool is_early = kill % 5 == 0;
     REQUIRE_MESSAGE(child.wait_for(is_early ? "starting" : "saving"), child.output);
-    std::this_thread::sleep_for((is_early ? (warm - start) / 4 : (end - warm) / 100) * (random() / 0x1p32));
+    std::this_thread::sleep_for((is_early ? (warm - start) / 4 : (end - warm) / 150) * (random() / 0x1p32));
     child.kill();
     REQUIRE_MESSAGE(child.finish() == 128 + 9, child.output);
     while_saving += child.output.ends_with("saving\n") ? 1 : 0;

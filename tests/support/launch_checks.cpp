@@ -85,7 +85,11 @@ void OverrunCheck::on_launch(const detail::Launch& launch) {
 
 void CompileCheck::on_launch(const detail::Launch& launch) {
   const std::string_view type = typeid(launch.primitive).name();
-  const bool is_compiled = type.ends_with("10ExpressionE") || type.ends_with("14PortableKernelE");
+  const std::string_view name = launch.primitive.name();
+  const bool has_own_epilogue =
+      type.ends_with("WithEpilogueE") && !name.starts_with("gemm") && !name.starts_with("conv");
+  const bool is_compiled = type.ends_with("ExpressionE") || type.ends_with("14PortableKernelE") ||
+                           type.ends_with("MultiTensorPrimitiveE") || has_own_epilogue;
   if (detail::with_cuda && is_compiled) (void)launch.primitive.prepare_cuda(launch.operands);
   proceed(launch);
 }

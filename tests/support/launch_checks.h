@@ -17,7 +17,7 @@ class OverrunCheck : public detail::Observer {
   void on_launch(const detail::Launch& launch) override;
 };
 
-/// Compiles the GPU kernels of the expressions and portable kernels that run on the CPU. That needs no GPU.
+/// Compiles the GPU kernels of what runs on the CPU, but for vendor calls. That needs no GPU.
 class CompileCheck : public detail::Observer {
   void on_launch(const detail::Launch& launch) override;
 };

@@ -156,15 +156,6 @@ class RowCheck {
   TensorList expected_;
 };
 
-/// With REEL_TEST_SHARD=i/n, this process takes every n-th row, starting with row i.
-bool is_mine(size_t row) {
-  const char* setting = std::getenv("REEL_TEST_SHARD");
-  size_t shard = 0;
-  size_t shards = 0;
-  return setting == nullptr || std::sscanf(setting, "%zu/%zu", &shard, &shards) != 2 || shards == 0 ||
-         row % shards == shard;
-}
-
 }  // namespace
 
 void check_rows(const std::vector<OpRow>& rows) {

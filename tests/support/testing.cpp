@@ -1,5 +1,8 @@
 #include "support/testing.h"
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "support/compare.h"
 
 namespace reel::testing {
@@ -34,6 +37,14 @@ bool LaunchLog::took(std::string_view route) const {
 void LaunchLog::on_launch(const detail::Launch& launch) {
   entries.push_back({launch.primitive.name(), std::string(detail::plan_for(launch)->route)});
   proceed(launch);
+}
+
+bool is_mine(size_t row) {
+  const char* setting = std::getenv("REEL_TEST_SHARD");
+  size_t shard = 0;
+  size_t shards = 0;
+  return setting == nullptr || std::sscanf(setting, "%zu/%zu", &shard, &shards) != 2 || shards == 0 ||
+         row % shards == shard;
 }
 
 }  // namespace reel::testing

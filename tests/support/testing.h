@@ -64,6 +64,9 @@ class LaunchLog : public detail::Observer {
   void on_launch(const detail::Launch& launch) override;
 };
 
+/// With REEL_TEST_SHARD=i/n, this process takes every n-th row, starting with row i.
+bool is_mine(size_t row);
+
 }  // namespace reel::testing
 
 namespace doctest {

@@ -1,0 +1,38 @@
+#include "reel/capture/passes.h"
+#include "reel/tensor/raw.h"
+
+namespace reel::detail::capture {
+
+void gather_gradients(Program& program) {
+  // In the order of their first writes, so that the part of the block that is still free stays in one piece.
+  std::map<int, std::vector<int>> by_device;
+  std::vector<bool> is_listed(program.buffers.size());
+  for (const Instruction& instruction : program.instructions) {
+    for (const Use& use : instruction.uses) {
+      if (!use.writes() || program.buffers[use.buffer].kind != Buffer::Kind::owned || is_listed[use.buffer]) continue;
+      is_listed[use.buffer] = true;
+      by_device[program.buffers[use.buffer].device.index()].push_back(use.buffer);
+    }
+  }
+
+  for (const auto& [index, gradients] : by_device) {
+    int64_t bytes = 0;
+    for (const int b : gradients) bytes += round_up(program.buffers[b].bytes, arena_alignment);
+    Ref<Storage> block;
+    try {
+      block = allocate_storage(program.buffers[gradients[0]].device, bytes);
+    } catch (const OutOfMemory&) {
+      continue;  // The step has been done, so it must not fail now.
+    }
+    int64_t offset = 0;
+    for (const int b : gradients) {
+      Buffer& gradient = program.buffers[b];
+      move_storage(*gradient.hold->storage, block, offset);
+      gradient.offset_in_block = offset;
+      offset += round_up(gradient.bytes, arena_alignment);
+    }
+    program.gradient_blocks[index] = std::move(block);
+  }
+}
+
+}  // namespace reel::detail::capture
