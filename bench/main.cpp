@@ -56,7 +56,9 @@ void measure(const NamedWorkload& named, const std::string& mode, bool profiles)
   const auto run = [&] { step(batch); };
 
   const double first_ms = milliseconds(run, 1);
-  milliseconds(run, 3);
+  // A captured step is recorded in its second call, and replayed in its third.
+  const double three_ms = first_ms + 2 * milliseconds(run, 2);
+  milliseconds(run, 1);
   if (profiles) {
     const Profiler profiler;
     run();
@@ -69,9 +71,9 @@ void measure(const NamedWorkload& named, const std::string& mode, bool profiles)
   const Timing timing = time_rounds(run);
   const auto loss = step(batch).item<double>();
   fmt::print(
-      R"({{"workload": "{}", "mode": "{}", "ms": {:.4f}, "spread": {:.3f}, "peak_mib": {}, "first_step_s": {:.2f}, "loss": {}}})"
+      R"({{"workload": "{}", "mode": "{}", "ms": {:.4f}, "spread": {:.3f}, "peak_mib": {}, "first_step_s": {:.2f}, "three_steps_s": {:.2f}, "loss": {}}})"
       "\n",
-      named.name, mode, timing.median, timing.spread, peak >> 20, first_ms / 1e3,
+      named.name, mode, timing.median, timing.spread, peak >> 20, first_ms / 1e3, three_ms / 1e3,
       std::isfinite(loss) ? fmt::format("{:.3f}", loss) : "null");
 }
 

@@ -23,9 +23,10 @@ void merge(BlockPool::Block* first, BlockPool::Block* second) {
 }  // namespace
 
 BlockPool::Block* BlockPool::take(int64_t bytes) {
-  Block wanted{.bytes = round_up(bytes, alignment)};
+  Block wanted{.bytes = system_.is_exact ? bytes : round_up(bytes, alignment)};
   const bool is_small = wanted.bytes <= mebibyte;
   const std::scoped_lock lock(mutex_);
+  if (system_.is_exact) release_free_segments();
 
   Block* block = nullptr;
   if (const auto fit = free_list(is_small).lower_bound(&wanted); fit != free_list(is_small).end()) {
@@ -84,7 +85,7 @@ void BlockPool::unlist(Block* block) {
 
 BlockPool::Block* BlockPool::grow(int64_t bytes, bool is_small) {
   if (idle_ > system_.idle_limit) release_free_segments();
-  const int64_t size = segment_bytes(bytes);
+  const int64_t size = system_.is_exact ? bytes : segment_bytes(bytes);
   std::byte* data = system_.allocate(size);
   if (data == nullptr) {
     release_free_segments();

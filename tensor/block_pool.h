@@ -26,6 +26,8 @@ class BlockPool {
     std::function<void(std::byte*)> free;
     /// With more than this much unused, the pool gives back what it can before it grows.
     int64_t idle_limit = INT64_MAX;
+    /// Each block is a segment of just its size and is never reused, so that a memory checker sees its bounds.
+    bool is_exact = false;
   };
 
   static constexpr int64_t alignment = 512;

@@ -7,6 +7,7 @@
 #include <deque>
 
 #include "reel/tensor/block_pool.h"
+#include "reel/tensor/checks.h"
 #include "reel/tensor/cuda/backend.h"
 #include "reel/tensor/raw.h"
 #include "reel/tensor/watch.h"
@@ -35,8 +36,11 @@ std::byte* allocate_cpu_segment(int64_t bytes) {
 BlockPool::System system_of(Device device) {
   if constexpr (with_cuda) {
     if (device.is_cuda()) {
+      const char* choice = std::getenv("REEL_ALLOCATOR");
+      const bool is_exact = choice != nullptr && *choice != '\0' &&
+                            choose("allocate", "REEL_ALLOCATOR", choice, {"caching", "exact"}) == 1;
       return {[device](int64_t bytes) { return cuda::allocate_segment(device, bytes); },
-              [device](std::byte* data) { cuda::free_segment(device, data); }};
+              [device](std::byte* data) { cuda::free_segment(device, data); }, INT64_MAX, is_exact};
     }
   }
   return {allocate_cpu_segment, [](std::byte* data) { std::free(data); }, largest_pooled_on_cpu};

@@ -86,6 +86,7 @@ Tensor interleaved_by_counts(const Tensor& input, int64_t dim, const Tensor& rep
   if (repeats.dtype() != int64 && repeats.dtype() != int32) {
     fail(op, "repeats must be int64 or int32, not {}", repeats.dtype());
   }
+  if (repeats.is_cuda()) check_same_device(op, {{"input", input}, {"repeats", repeats}});
   const int64_t size = input.shape()[dim];
   if (repeats.numel() != 1 && repeats.numel() != size) {
     fail(op, "repeats {} must have one count, or one for each entry of dimension {} of {}", repeats.shape(), dim,
@@ -97,6 +98,7 @@ Tensor interleaved_by_counts(const Tensor& input, int64_t dim, const Tensor& rep
           "repeat_interleave: repeats must not be negative, nor so large that their sum overflows");
   if (total) {
     if (*total < 0) fail(op, "output_size must not be negative, but is {}", *total);
+    check_shape(op, {*total});
     require(counts.sum().eq(*total), "repeat_interleave: the repeats do not add up to output_size");
   } else {
     note_host_effect(op, "give .output_size");

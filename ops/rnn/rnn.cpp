@@ -17,12 +17,16 @@ namespace {
 Tensor lowered(const Tensor& tensor) { return autocast(Precision::lower, tensor); }
 
 /// Zeros past the lengths. Padding may hold anything, and 0 * NaN would spoil the gradient of the weights.
-Tensor without_padding(const Tensor& input, const Tensor& lengths) {
-  static const Formula mask("rnn_lengths", [](Value x, Value time, Value length, Value bound) {
+Tensor without_padding(Cell cell, const Tensor& input, const Tensor& lengths) {
+  const auto mask = [](Value x, Value time, Value length, Value bound) {
     return where(index_in_range(length, bound) && time < length, x, 0);
-  });
+  };
+  // A bad length on a GPU is reported under the formula's name. These are in the order of Cell.
+  static const Formula masks[] = {
+      {"rnn_relu's lengths", mask}, {"rnn_tanh's lengths", mask}, {"lstm's lengths", mask}, {"gru's lengths", mask}};
   const Tensor column = lengths.unsqueeze(1);
-  return apply(mask, {input, Input::coordinate(0), Input::exact(column), Input::exact(input.size(0) + 1)});
+  return apply(masks[static_cast<int>(cell)],
+               {input, Input::coordinate(0), Input::exact(column), Input::exact(input.size(0) + 1)});
 }
 
 /// cuDNN clips the cell state wherever it reads it, so it clips the initial one but not the final one. Clipping both
@@ -89,7 +93,7 @@ Results run_stack(const char* op, Cell cell, const Tensor& given, std::vector<RN
     lengths = checked_lengths(op, "lengths", options.lengths, batch, x.size(0), x.device());
     if (!lengths.is_cuda()) host_lengths = lengths;
     lengths = lengths.to(x.device(), int64);
-    x = without_padding(x, lengths);
+    x = without_padding(cell, x, lengths);
   }
 
   TensorList final_h;

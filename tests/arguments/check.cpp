@@ -82,8 +82,8 @@ void check_row(const BadArgumentRow& row) {
 }
 
 void check_rows(const BadArgumentRows& rows) {
-  // So that an absurd size is refused at once, whatever the system would promise.
-  set_memory_limit(memory_stats().allocated + (4 << 20));
+  // So that an absurd size is refused at once, whatever the system would promise. cuDNN's dropout keeps 6 MiB.
+  set_memory_limit(memory_stats().allocated + (default_device().is_cuda() ? 32 << 20 : 4 << 20));
   for (size_t i = 0; i < rows.size(); ++i) {
     if (is_mine(i)) check_row(rows[i]);
   }

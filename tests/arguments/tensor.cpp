@@ -81,7 +81,7 @@ BadArgumentRows random_rows() {
       ROW("Normal::variance", Normal(0, a.real({3})).variance()),
       ROW("Categorical::sample", Categorical({.probs = a.real({2, 3}, has_dims | floating)}).sample({a.size(2)})),
       BUILT_ON("gather", "Categorical::log_prob",
-               Categorical({.logits = a.real({2, 3}, has_dims)}).log_prob(a.whole({2}, fits | in_range))),
+               Categorical({.logits = a.real({2, 3}, has_dims)}).log_prob(a.whole({2}, fits | in_range | anywhere))),
       ROW("Categorical::entropy", Categorical({.logits = a.real({2, 3}, has_dims)}).entropy()),
       ROW("Categorical::probs", Categorical({.logits = a.real({2, 3}, has_dims)}).probs()),
       OP(kl_divergence, Normal(rand({3}), 1), Normal(rand({a.dim(3) == 3 ? 3 : 4}), 1)),

@@ -238,7 +238,8 @@ GPU_TEST("cuDNN takes every option in every dtype") {
 }
 
 GPU_TEST("a length out of range on the device is thrown at the next wait") {
-  CHECK_REFUSES(nn::GRU(2, 3)(zeros({4, 2, 2}), {.lengths = tensor({1, 5})}).output.sum().item<float>(), "rnn_lengths");
+  CHECK_REFUSES(nn::GRU(2, 3)(zeros({4, 2, 2}), {.lengths = tensor({1, 5})}).output.sum().item<float>(),
+                "gru's lengths");
 }
 
 DEVICE_TEST("recurrent layers refuse bad arguments") {
