@@ -8,10 +8,11 @@
 namespace reel::detail {
 
 /// Plans by key, at most twice `generation_size` of them. When the young generation fills up, the old one is dropped;
-/// a plan that is used in the meantime survives.
+/// a plan that is used in the meantime survives. A small model needs 50 for each shape of its input, and on a GPU
+/// making those again takes milliseconds.
 class PlanCache {
  public:
-  explicit PlanCache(size_t generation_size = 4096) : generation_size_(generation_size) {}
+  explicit PlanCache(size_t generation_size = 16384) : generation_size_(generation_size) {}
 
   /// Null if there is none.
   const std::shared_ptr<const Plan>* find(const Key& key);

@@ -131,7 +131,8 @@ PlanPtr first_that_builds(size_t count, const CandidateBuilder& build) {
 
 }  // namespace
 
-PlanPtr fastest_plan(std::string_view problem, Operands operands, size_t count, const CandidateBuilder& build) {
+PlanPtr fastest_plan(std::string_view problem, Operands operands, size_t count, const CandidateBuilder& build,
+                     double handicap) {
   if (count <= 1 || are_deterministic_algorithms_enabled() || count_devices() == 0)
     return first_that_builds(count, build);
   const std::string key = key_for(problem, operands, count);
@@ -156,7 +157,7 @@ PlanPtr fastest_plan(std::string_view problem, Operands operands, size_t count, 
     if (!time || (best && *time > 0.98 * best_time)) continue;
     best = std::move(plan);
     winner = i;
-    best_time = *time;
+    best_time = *time + (i == 0 ? handicap : 0);
   }
   if (best) Choices::shared().remember(key, winner);
   return best;

@@ -15,7 +15,9 @@ using CandidateBuilder = std::function<PlanPtr(size_t i)>;
 /// serves. They are timed once on scratch memory, and the winner is remembered in memory and on disk under `problem`,
 /// the operands' layouts, the switches and the GPU. So `problem` names the attributes and the vendor library's version.
 /// In deterministic mode, and once the budget for timing is spent, the first that builds is taken.
-PlanPtr fastest_plan(std::string_view problem, Operands operands, size_t count, const CandidateBuilder& build);
+/// `handicap` milliseconds are added to the time of candidate 0.
+PlanPtr fastest_plan(std::string_view problem, Operands operands, size_t count, const CandidateBuilder& build,
+                     double handicap = 0);
 
 /// `name` and the words of `key`, which must hold no address, as a `problem` for fastest_plan.
 std::string spelled(std::string_view name, const Key& key);

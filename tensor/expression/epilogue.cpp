@@ -28,15 +28,19 @@ class WithEpilogue final : public PrimitiveOf<WithEpilogue> {
 
 #if REEL_WITH_CUDA
   [[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override {
-    Key key;
-    describe_work(key);
-    return cuda::fastest_plan(cuda::spelled(name_, key), operands, 2, [&](size_t i) -> PlanPtr {
+    const auto build = [&](size_t i) -> PlanPtr {
       if (i == 1) return in_turn(operands, cuda::prepare_expression("epilogue", sweep(operands)));
       PlanPtr fused = dynamic_cast<const TakesEpilogue&>(*primitive_).prepare_cuda_with(epilogue_, operands);
       // A vendor's ReLU may turn NaN into 0, which would hide a run's divergence.
       const bool is_right = fused && (fused->route == "nvrtc" || cuda::keeps_nan(*fused, operands, epilogue_.output()));
       return is_right ? std::move(fused) : nullptr;
-    });
+    };
+    // Timing is on a stream, where a second launch costs more than in a graph. Small products that won by less than
+    // this made the graph slower.
+    constexpr double launch_ms = 0.003;
+    Key key;
+    describe_work(key);
+    return cuda::fastest_plan(cuda::spelled(name_, key), operands, 2, build, launch_ms);
   }
 #endif
 

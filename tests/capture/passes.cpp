@@ -68,6 +68,7 @@ struct Training {
 }  // namespace
 
 DEVICE_TEST("ReLU and GELU move into a matrix product") {
+  use_deterministic_algorithms(true);  // It takes the one kernel without timing.
   for (const DType dtype : {float32, bfloat16}) {
     const Tensor x = randn({96, 64}, {.dtype = dtype, .requires_grad = true});
     const Tensor weight = randn({128, 64}, {.dtype = dtype}).div(8).requires_grad_();
@@ -92,6 +93,7 @@ DEVICE_TEST("ReLU and GELU move into a matrix product") {
 }
 
 DEVICE_TEST("ReLU moves into a convolution, and its gradient into those of LRN and of a pool") {
+  use_deterministic_algorithms(true);  // It takes the one kernel without timing.
   for (const MemoryFormat format : {channels_last, contiguous_format}) {
     const Tensor x = images({4, 8, 13, 13}, float32, format);
     const Tensor first = randn({16, 8, 3, 3}).div(8).contiguous(format).requires_grad_();
@@ -113,6 +115,7 @@ DEVICE_TEST("ReLU moves into a convolution, and its gradient into those of LRN a
 }
 
 DEVICE_TEST("an activation in an epilogue passes NaN on") {
+  use_deterministic_algorithms(true);  // It takes the one kernel without timing.
   gpu::allow_tf32(true);
   for (const DType dtype : {float32, bfloat16}) {
     const Tensor x = full({32, 64, 16, 16}, NAN, {.dtype = dtype}).contiguous(channels_last);

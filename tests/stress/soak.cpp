@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <random>
@@ -70,23 +71,27 @@ DEVICE_TEST("soak: 100,000 steps with changing batch sizes and lengths leave mem
   });
 
   std::mt19937 random(1);
+  std::vector<std::pair<int64_t, int64_t>> shapes(64, {128, 32});
   for (int part = 0; part < parts; ++part) {
     for (Gauge& gauge : gauges) gauge.peaks.push_back(0);
     for (int i = 0; i < steps_per_part; ++i) {
-      // One step in four has a shape that is replayed. The range of the others moves on, so new shapes keep coming.
-      const int64_t batch = i % 4 == 0 ? 4 : 2 + random() % 24;
-      const int64_t length = i % 4 == 0 ? 5 : 2 + (parts - part) + random() % 12;
+      // One step in four has a shape that is replayed. The others draw from a set into which new shapes keep coming.
+      if (i % 16 == 0) shapes[random() % shapes.size()] = {2 + random() % 127, 2 + random() % 31};
+      const auto [batch, length] = i % 4 == 0 ? std::pair<int64_t, int64_t>(4, 5) : shapes[random() % shapes.size()];
       const Tensor loss = step(randint(16, {batch, length}), randint(1, length + 1, {batch}));
       schedule.step();
       if (i % 50 != 0) continue;
       REQUIRE(isfinite(loss).item<bool>());
       for (Gauge& gauge : gauges) gauge.peaks.back() = std::max(gauge.peaks.back(), gauge.read());
     }
+    fmt::print("{} steps:", (part + 1) * steps_per_part);
+    for (const Gauge& gauge : gauges)
+      fmt::print(" {} {}{}", gauge.peaks.back(), gauge.name, &gauge != &gauges.back() ? "," : "\n");
+    std::fflush(stdout);
   }
 
   CHECK(step.replays() > parts * steps_per_part / 5);
   for (const Gauge& gauge : gauges) {
-    fmt::print("{}, the most in each {} steps: {}\n", gauge.name, steps_per_part, Shape(gauge.peaks));
     const int64_t early = *std::max_element(gauge.peaks.begin(), gauge.peaks.begin() + 2);
     CHECK_MESSAGE(*std::max_element(gauge.peaks.begin() + 2, gauge.peaks.end()) <= early + early / 20 + gauge.slack,
                   gauge.name);
