@@ -35,8 +35,8 @@ class WithEpilogue final : public PrimitiveOf<WithEpilogue> {
       const bool is_right = fused && (fused->route == "nvrtc" || cuda::keeps_nan(*fused, operands, epilogue_.output()));
       return is_right ? std::move(fused) : nullptr;
     };
-    // Timing is on a stream, where a second launch costs more than in a graph. Small products that won by less than
-    // this made the graph slower.
+    // Timing is on a stream, where a second launch takes about this long. In a graph it takes a third of that, so the
+    // one kernel must win without that advantage.
     constexpr double launch_ms = 0.003;
     Key key;
     describe_work(key);

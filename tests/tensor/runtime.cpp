@@ -51,6 +51,19 @@ struct Overrun final : PrimitiveOf<Overrun> {
 
 }  // namespace
 
+TEST_CASE("an exact pool gives each block a segment of its very size, and reuses none") {
+  SmallSystem system{.room = mebibyte};
+  BlockPool::System exact = system.interface();
+  exact.is_exact = true;
+  BlockPool pool(exact);
+  pool.give_back(pool.take(1000));
+  BlockPool::Block* block = pool.take(6);
+  CHECK_EQ(system.segments.at(block->data), 6);
+  CHECK_EQ(system.used, 6);
+  pool.give_back(block);
+  pool.release_unused();
+}
+
 TEST_CASE("the pool's blocks never overlap, and all memory merges and returns") {
   SmallSystem system{.room = 1024 * mebibyte};
   BlockPool pool(system.interface());
