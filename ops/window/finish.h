@@ -10,7 +10,6 @@ namespace reel::detail {
 /// The host's side of finish.cuh: how a windowed kernel stores its result. Only in a build with CUDA.
 class FinishParameter {
  public:
-  FinishParameter() = default;
   explicit FinishParameter(const Epilogue& epilogue) : epilogue_(epilogue) {}
 
   /// Defines the parameter's type, `Store`, after `T` and within namespace reel::detail or a use of it.

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "reel/tensor/expression/graph.h"
 
 namespace reel::detail {

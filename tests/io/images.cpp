@@ -1,13 +1,6 @@
 #include <png.h>
 #include <unistd.h>
 
-#include <cstdio>
-#include <cstdlib>
-
-// clang-format off: it needs <cstdio> before it
-#include <jpeglib.h>
-// clang-format on
-
 #include "damage.h"
 #include "jpeg_files.h"
 #include "reel/data/image_folder.h"
@@ -98,12 +91,12 @@ TEST_CASE("JPEG: grey, colour, progressive and CMYK") {
 TEST_CASE("a photograph is turned upright") {
   const std::string file = jpeg(JCS_GRAYSCALE, "\x40", "\x80");
   for (uint16_t orientation = 1; orientation <= 8; ++orientation) {
-    const Tensor image = read(with_exif(file, orientation));
+    const Tensor image = read(with_exif(file, exif(orientation)));
     const bool starts_at_right = orientation == 2 || orientation == 3 || orientation >= 7;
     CHECK_EQ(image.shape(), orientation < 5 ? Shape{1, 8, 16} : Shape{1, 16, 8});
     CHECK_EQ(corner(image).item<int>(), starts_at_right ? 128 : 64);
   }
-  CHECK_EQ(read(with_exif(file, 6), {.apply_exif_orientation = false}).shape(), Shape{1, 8, 16});
+  CHECK_EQ(read(with_exif(file, exif(6)), {.apply_exif_orientation = false}).shape(), Shape{1, 8, 16});
 }
 
 TEST_CASE("a damaged image is an error that names it") {

@@ -43,8 +43,8 @@ inline std::string exif(uint16_t orientation) {
   return "MM" + bytes_of<uint16_t>({42, 0, 8, 1, 0x112, 3, 0, 1, orientation, 0, 0, 0}, true);
 }
 
-inline std::string with_exif(const std::string& file, uint16_t orientation) {
-  const std::string data = std::string("Exif\0\0", 6) + exif(orientation);
+inline std::string with_exif(const std::string& file, const std::string& tags) {
+  const std::string data = std::string("Exif\0\0", 6) + tags;
   return file.substr(0, 2) + bytes_of<uint16_t>({0xffe1, static_cast<uint16_t>(data.size() + 2)}, true) + data +
          file.substr(2);
 }

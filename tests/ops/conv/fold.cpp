@@ -111,8 +111,8 @@ struct Forced final : PrimitiveOf<Forced> {
 
 }  // namespace
 
-TEST_CASE("the kernels of a folded convolution compile") {
-  if (gpu::is_available()) return;  // They run, below.
+// With a GPU they run, below.
+TEST_CASE("the kernels of a folded convolution compile" * doctest::skip(gpu::is_available())) {
   const Setup setup(cases()[1]);
   for (const ConvPass pass : {ConvPass::forward, ConvPass::backward_filter})
     CHECK(bool(Forced(setup.pass(pass), 0).prepare_cuda(setup.operands())));
