@@ -191,13 +191,6 @@ void Kernel::drop_outputs(const std::function<bool(size_t)>& is_dropped) {
   tidy();
 }
 
-NodeId Kernel::rounded_output(size_t index) {
-  const NodeId value = graph.outputs[index];
-  const DType dtype = outputs[index].dtype;
-  if (graph[value].type == dtype) return value;
-  return graph.add({Op::cast, {value, no_node, no_node}, static_cast<int64_t>(dtype), math_dtype(dtype)});
-}
-
 Kernel Kernel::with_read(NodeId term, const End& end) const {
   Kernel changed = *this;
   changed.graph = {};

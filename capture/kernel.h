@@ -40,7 +40,7 @@ struct Kernel {
   void tidy();
   void drop_outputs(const std::function<bool(size_t)>& is_dropped);
   /// A term for output number `index` as a later load would find it.
-  NodeId rounded_output(size_t index);
+  NodeId rounded_output(size_t index) { return graph.add_rounded(graph.outputs[index], outputs[index].dtype); }
   /// The same kernel, but it reads `end` instead of computing `term`.
   [[nodiscard]] Kernel with_read(NodeId term, const End& end) const;
 
@@ -61,6 +61,10 @@ struct Kernel {
   /// Whether `end` gives each element of the space its own, and leaves none of its buffer out.
   [[nodiscard]] bool covers(const Program& program, const End& end) const;
   [[nodiscard]] Problem problem() const;
+  /// Whether it only stores what it loads, perhaps in another dtype.
+  [[nodiscard]] bool is_copy() const {
+    return inputs.size() == 1 && outputs.size() == 1 && graph.size() == 1 && inputs[0].is_memory();
+  }
   [[nodiscard]] bool has_rows() const { return !over.empty(); }
 
   Graph graph;  ///< typed

@@ -10,11 +10,10 @@ namespace {
 
 /// Whether all that the kernel does is to round a dense run of float32 into a whole buffer, in the same order.
 bool is_narrowing_copy(const Program& program, const Kernel& kernel) {
-  if (kernel.inputs.size() != 1 || kernel.outputs.size() != 1 || kernel.graph.size() != 1) return false;
+  if (!kernel.is_copy()) return false;
   const Kernel::End& from = kernel.inputs[0];
   const Kernel::End& to = kernel.outputs[0];
-  return from.is_memory() && from.dtype == float32 && is_half(to.dtype) && from.strides == to.strides &&
-         kernel.covers(program, to);
+  return from.dtype == float32 && is_half(to.dtype) && from.strides == to.strides && kernel.covers(program, to);
 }
 
 }  // namespace

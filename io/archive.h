@@ -7,6 +7,7 @@
 
 #include "reel/io/file.h"
 #include "reel/io/io.h"
+#include "reel/tensor/primitive.h"
 
 // What every format is reduced to: a table that says where each tensor's elements lie.
 namespace reel::detail {
@@ -75,7 +76,8 @@ class Archive {
   std::map<std::pair<const Source*, std::vector<int64_t>>, size_t> by_place_;
 };
 
-/// A contiguous CPU tensor with the same values, to be written. It may share `tensor`'s memory.
+/// A contiguous CPU tensor with the same values, to be written. It may share `tensor`'s memory, so read it through
+/// reads(): after data_ptr, a captured step would cast that weight anew in every replay.
 Tensor on_host(const Tensor& tensor);
 
 }  // namespace reel::detail

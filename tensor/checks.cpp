@@ -1,5 +1,7 @@
 #include "reel/tensor/checks.h"
 
+#include <cstdlib>
+
 namespace reel::detail {
 namespace {
 
@@ -70,6 +72,12 @@ int choose(std::string_view op, std::string_view what, std::string_view value,
   std::string listed;
   for (const std::string_view choice : choices) listed += fmt::format("{}\"{}\"", listed.empty() ? "" : ", ", choice);
   fail(op, "{} is \"{}\", but must be one of {}", what, value, listed);
+}
+
+int choose_from_environment(std::string_view op, const char* variable,
+                            std::initializer_list<std::string_view> choices) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0' ? choose(op, variable, value, choices) : 0;
 }
 
 }  // namespace reel::detail

@@ -34,5 +34,7 @@ void check_no_self_overlap(std::string_view op, const Tensor& target);
 /// The position of `value` among `choices`.
 int choose(std::string_view op, std::string_view what, std::string_view value,
            std::initializer_list<std::string_view> choices);
+/// The same for an environment variable. One that is unset or empty means the first choice.
+int choose_from_environment(std::string_view op, const char* variable, std::initializer_list<std::string_view> choices);
 
 }  // namespace reel::detail

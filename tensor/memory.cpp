@@ -36,9 +36,7 @@ std::byte* allocate_cpu_segment(int64_t bytes) {
 BlockPool::System system_of(Device device) {
   if constexpr (with_cuda) {
     if (device.is_cuda()) {
-      const char* choice = std::getenv("REEL_ALLOCATOR");
-      const bool is_exact = choice != nullptr && *choice != '\0' &&
-                            choose("allocate", "REEL_ALLOCATOR", choice, {"caching", "exact"}) == 1;
+      const bool is_exact = choose_from_environment("allocate", "REEL_ALLOCATOR", {"caching", "exact"}) == 1;
       return {[device](int64_t bytes) { return cuda::allocate_segment(device, bytes); },
               [device](std::byte* data) { cuda::free_segment(device, data); }, INT64_MAX, is_exact};
     }

@@ -179,7 +179,7 @@ void scan_npz(Zip& zip, Archive& archive) {
 
 void write_npy(AtomicFile& file, const Tensor& tensor) {
   file.write(npy_header(tensor));
-  file.write(on_host(tensor).data_ptr(), tensor.nbytes());
+  file.write(reads(on_host(tensor)).address(), tensor.nbytes());
 }
 
 void write_npz(AtomicFile& file, const StateDict& tensors, bool compress) {

@@ -159,7 +159,7 @@ void write_safetensors(AtomicFile& file, const StateDict& tensors, io::Metadata 
 
   file.write(to_little_endian(header.size(), 8));
   file.write(header);
-  for (const Tensor* tensor : order) file.write(on_host(*tensor).data_ptr(), tensor->nbytes());
+  for (const Tensor* tensor : order) file.write(reads(on_host(*tensor)).address(), tensor->nbytes());
 }
 
 }  // namespace reel::detail

@@ -67,7 +67,7 @@ class EntryInput final : public Callback {
     if (command == ZIP_SOURCE_OPEN) {
       host_ = on_host(entry_.tensor);
       header_ = entry_.header;
-      elements_ = {static_cast<const char*>(host_.data_ptr()), static_cast<size_t>(host_.nbytes())};
+      elements_ = {reinterpret_cast<const char*>(reads(host_).address()), static_cast<size_t>(host_.nbytes())};
     }
     if (command == ZIP_SOURCE_CLOSE) host_ = Tensor();
     if (command != ZIP_SOURCE_READ) return 0;

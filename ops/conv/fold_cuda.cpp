@@ -17,14 +17,11 @@ class FoldKernel {
     const int64_t lanes = 16 / element_size(plain.dtype());
     items_ = unfolds ? plain.shape().numel() : array.layout.shape.numel() / lanes;
     const Fold& how = array.fold;
-    const auto list = [](const int64_t(&values)[3]) {
-      return fmt::format("{{{}, {}, {}}}", values[0], values[1], values[2]);
-    };
     // Coordinates reach into the padding, which the folded array has at least a part of.
     const int64_t largest =
         std::max(plain.shape().numel(), array.layout.shape.numel()) + how.channels * (how.padding[2] + how.phases[2]);
-    kernel_ = cuda::Kernel(
-        "conv_fold", fmt::format(R"(#include "reel/ops/conv/fold.kernel.h"
+    kernel_ = cuda::Kernel("conv_fold",
+                           fmt::format(R"(#include "reel/ops/conv/fold.kernel.h"
 using namespace reel::detail;
 using T = uint{}_t;
 extern "C" __global__ void conv_fold(FoldShape shape, int64_t items, const T* __restrict__ source, T* __restrict__ target) {{
@@ -32,9 +29,9 @@ extern "C" __global__ void conv_fold(FoldShape shape, int64_t items, const T* __
   const auto item = thread_number<{}>();
   if (item < items) {}(how, shape, item, source, target);
 }})",
-                                 8 * element_size(plain.dtype()), how.channels, how.folded_channels, list(how.phases),
-                                 list(how.step), list(how.padding), index_type_for(largest),
-                                 unfolds ? "unfold" : fmt::format("fold<{}>", lanes)));
+                                       8 * element_size(plain.dtype()), how.channels, how.folded_channels,
+                                       triple_source(how.phases), triple_source(how.step), triple_source(how.padding),
+                                       index_type_for(largest), unfolds ? "unfold" : fmt::format("fold<{}>", lanes)));
   }
 
   void operator()(const void* source, void* target, const Run& run) const {

@@ -9,12 +9,9 @@ namespace reel::detail {
 namespace {
 
 std::string source_of(const PoolWindow& window) {
-  const auto list = [](const int64_t(&values)[3]) {
-    return fmt::format("{{{}, {}, {}}}", values[0], values[1], values[2]);
-  };
-  return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}}}", window.rank, list(window.size), list(window.stride),
-                     list(window.padding), list(window.dilation), window.divisor, window.counts_padding,
-                     window.adaptive);
+  return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}}}", window.rank, triple_source(window.size),
+                     triple_source(window.stride), triple_source(window.padding), triple_source(window.dilation),
+                     window.divisor, window.counts_padding, window.adaptive);
 }
 
 }  // namespace

@@ -72,6 +72,10 @@ int64_t lanes_for(int64_t count, DType dtype, int64_t alignment) {
   return lanes;
 }
 
+std::string triple_source(std::span<const int64_t, 3> values) {
+  return fmt::format("{{{}, {}, {}}}", values[0], values[1], values[2]);
+}
+
 const char* index_type_for(int64_t count) { return count < (int64_t{1} << 30) ? "int32_t" : "int64_t"; }
 
 }  // namespace reel::detail

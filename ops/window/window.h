@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -45,6 +46,9 @@ Extent extent_of(int64_t size);
 
 /// How many neighbours out of `count` a GPU thread can move at once, given the alignment of their addresses.
 int64_t lanes_for(int64_t count, DType dtype, int64_t alignment);
+
+/// As an initializer in kernel source.
+std::string triple_source(std::span<const int64_t, 3> values);
 
 /// The narrowest type, as kernel source spells it, that can index `count` elements.
 const char* index_type_for(int64_t count);

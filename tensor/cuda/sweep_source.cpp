@@ -34,6 +34,8 @@ class Writer {
       if (stage < sweep_.passes.size()) write_pass(sweep_.passes[stage]);
     }
     store_rows();
+    const bool has_bits =
+        std::ranges::any_of(sweep_.inputs, &Port::is_packed) || std::ranges::any_of(sweep_.outputs, &Port::is_packed);
     source_.text = fmt::format(R"(#include "reel/tensor/cuda/{}.cuh"
 namespace reel::detail {{
 using I = {};
@@ -41,7 +43,7 @@ constexpr int V = {}, R = {}, B = {};
 extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Words<{}> p) {{
 {}{}}}
 }})",
-                               has_bits_ ? "bits" : "sweep", fits_32_bits() ? "uint32_t" : "uint64_t", map_.width,
+                               has_bits ? "bits" : "sweep", fits_32_bits() ? "uint32_t" : "uint64_t", map_.width,
                                along_rows_ ? 1 : map_.width, map_.batch, map_.threads, entry, source_.words.size(),
                                declarations_, body_);
     return std::move(source_);
@@ -139,7 +141,6 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
 
   /// `verb` is "load" or "store".
   void move(std::string_view pack, std::string_view verb, const Port& port) {
-    has_bits_ = has_bits_ || port.is_packed;
     if (port.is_packed && map_.width == 8 && !is_ragged_ && keeps_multiples(port, 8)) {
       line("{}.{}_byte({} + ({}) / 8);", pack, verb, base(port), offset(port));
     } else if (port.is_packed) {
@@ -325,7 +326,6 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
   const Mapping& map_;
   bool along_rows_;  ///< whether a vector's elements belong to one row, rather than to neighbouring rows
   bool is_ragged_;   ///< whether some vectors are cut short
-  bool has_bits_ = false;
   SweepSource source_;
   std::string declarations_;
   std::string body_;

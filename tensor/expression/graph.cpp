@@ -1,6 +1,13 @@
 #include "reel/tensor/expression/graph.h"
 
 namespace reel::detail {
+namespace {
+
+Term cast_of(NodeId value, DType dtype) {
+  return {Op::cast, {value, no_node, no_node}, static_cast<int64_t>(dtype), math_dtype(dtype)};
+}
+
+}  // namespace
 
 const char* name_of(Op op) {
   constexpr const char* names[] = {
@@ -61,9 +68,13 @@ std::vector<bool> Graph::reachable(std::span<const NodeId> roots, const std::vec
   return reached;
 }
 
+NodeId Graph::add_rounded(NodeId value, DType dtype) {
+  return terms_[value].type == dtype ? value : add(cast_of(value, dtype));
+}
+
 NodeId Graph::as_stored(NodeId value, DType dtype) const {
   if (terms_[value].type == dtype) return value;
-  const auto found = known_.find({Op::cast, {value, no_node, no_node}, static_cast<int64_t>(dtype), math_dtype(dtype)});
+  const auto found = known_.find(cast_of(value, dtype));
   return found != known_.end() ? found->second : no_node;
 }
 

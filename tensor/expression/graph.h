@@ -98,7 +98,9 @@ class Graph {
   /// Which terms `roots` depend on. The search does not pass a term for which `stop` is set.
   [[nodiscard]] std::vector<bool> reachable(std::span<const NodeId> roots, const std::vector<bool>& stop = {}) const;
 
-  /// In a typed graph, the term that equals `value` once that is stored as `dtype` and loaded again, or no_node.
+  /// In a typed graph, the term that equals `value` once that is stored as `dtype` and loaded again.
+  NodeId add_rounded(NodeId value, DType dtype);
+  /// The same if it exists already, else no_node.
   [[nodiscard]] NodeId as_stored(NodeId value, DType dtype) const;
 
   /// Only what the outputs need. `kept_inputs` receives the old positions of the inputs, which are renumbered.

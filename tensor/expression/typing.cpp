@@ -14,7 +14,7 @@ class Typer {
       const Term& term = source_[id];
       typed_ids_.push_back(
           term.op == Op::input
-              ? converted(graph_.add_input(term.detail, math_dtype(stored[term.detail])), wanted[term.detail])
+              ? graph_.add_rounded(graph_.add_input(term.detail, math_dtype(stored[term.detail])), wanted[term.detail])
               : typed_term(term));
     }
     for (const NodeId output : source_.outputs) graph_.outputs.push_back(typed_ids_[output]);
@@ -30,15 +30,10 @@ class Typer {
   }
 
   /// `id`, of the typed graph, as storing it in `dtype` would leave it.
-  NodeId converted(NodeId id, DType dtype) {
-    if (graph_[id].type == dtype) return id;
-    return graph_.add({Op::cast, {id, no_node, no_node}, static_cast<int64_t>(dtype), math_dtype(dtype)});
-  }
-
   /// A literal is made anew in each type, so that it keeps all its digits.
   NodeId operand_as(NodeId original, DType type) {
     const Term& term = source_[original];
-    return term.op == Op::constant ? constant(term.value(), type) : converted(typed_ids_[original], type);
+    return term.op == Op::constant ? constant(term.value(), type) : graph_.add_rounded(typed_ids_[original], type);
   }
 
   /// The widest type of `operands` and `least`. A literal only raises the kind.
@@ -66,7 +61,8 @@ class Typer {
       case Op::cast: {
         const auto dtype = static_cast<DType>(term.detail);
         const bool is_literal = source_[operands[0]].op == Op::constant;
-        return converted(is_literal ? operand_as(operands[0], math_dtype(dtype)) : typed_ids_[operands[0]], dtype);
+        return graph_.add_rounded(is_literal ? operand_as(operands[0], math_dtype(dtype)) : typed_ids_[operands[0]],
+                                  dtype);
       }
       case Op::detach:
         return typed_ids_[operands[0]];

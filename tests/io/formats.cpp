@@ -260,3 +260,11 @@ TEST_CASE("what is no file of tensors is named for what it is") {
   CHECK_REFUSES(load(scratch.write("x", R"({"architecture": "resnet18"})")), "weight_map");
   CHECK_REFUSES(load(scratch.write("x", "height,width\n1,2\n")), "unknown format");
 }
+
+TEST_CASE("saving a weight does not count as giving its address away, which would slow a captured step") {
+  const Scratch scratch;
+  const Tensor weight = ones({4, 4});
+  for (const char* name : {"w.safetensors", "w.npz"}) io::save(scratch.path(name), {{"w", weight}});
+  io::save_tensor(scratch.path("w.npy"), weight);
+  CHECK_FALSE(weight.impl().storage->is_exposed);
+}
