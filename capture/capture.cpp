@@ -1,7 +1,6 @@
 #include "reel/capture/capture.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <list>
 #include <mutex>
 #include <unordered_set>
@@ -23,9 +22,7 @@ using capture::Arguments;
 enum class Mode : uint8_t { on, unfused, verify, off };
 
 Mode mode_from_environment() {
-  const char* mode = std::getenv("REEL_CAPTURE");
-  if (mode == nullptr || *mode == '\0') return Mode::on;
-  return static_cast<Mode>(choose("capture", "REEL_CAPTURE", mode, {"on", "unfused", "verify", "off"}));
+  return static_cast<Mode>(choose_from_environment("capture", "REEL_CAPTURE", {"on", "unfused", "verify", "off"}));
 }
 
 void write_key(Key& key, const Arguments& arguments, const std::vector<int64_t>& scalars) {
@@ -57,8 +54,10 @@ void optimize(capture::Program& program, bool fuses) {
   if (fuses) rename_overwritten(program);
   drop_dead_work(program);
   if (fuses) {
-    for (const auto pass : {fuse_expressions, move_into_epilogues, pack_masks, mirror_weights, work_in_place})
+    for (const auto pass : {fuse_expressions, move_into_epilogues, skip_copies, pack_masks, mirror_weights,
+                            work_in_place, lower_peak_memory}) {
       pass(program);
+    }
   }
   gather_gradients(program);
 }

@@ -26,6 +26,8 @@ void work_in_place(Program& program) {
              std::ranges::count(kernel->inputs, input.buffer, &Kernel::End::buffer) == 1;
     });
     if (dying.empty()) continue;
+    // The output must wait for the input's other readers, which could else run beside it or later.
+    std::ranges::stable_sort(dying, {}, [&](const Kernel::End& end) { return accesses.readers(end.buffer).size(); });
 
     const Sweep sweep(kernel->problem());
     for (size_t o = 0; o < kernel->outputs.size(); ++o) {

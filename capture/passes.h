@@ -17,6 +17,9 @@ void fuse_expressions(Program& program);
 /// Moves elementwise work into the convolution, matrix product, pool or other primitive whose result it reads.
 void move_into_epilogues(Program& program);
 
+/// Lets a primitive write its result where a copy, such as one of cat's, would put it.
+void skip_copies(Program& program);
+
 /// Keeps one bit of each element where a later expression only tests it.
 void pack_masks(Program& program);
 
@@ -25,6 +28,9 @@ void mirror_weights(Program& program);
 
 /// Lets an expression write its output over an input that nothing reads afterwards.
 void work_in_place(Program& program);
+
+/// Puts off work whose result would lie unused while the most memory is needed.
+void lower_peak_memory(Program& program);
 
 /// Moves the gradients that the step has just left into one block for each device, if there is room.
 void gather_gradients(Program& program);

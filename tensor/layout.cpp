@@ -144,6 +144,22 @@ bool may_overlap_itself(const Layout& layout) {
   return false;
 }
 
+bool may_share_elements(const Layout& a, const Layout& b) {
+  const auto are_apart = [&](int64_t period) {
+    // The first and the last remainder of the elements' positions, unless they wrap around.
+    const auto remainders = [period](const Layout& layout) {
+      std::pair range(layout.offset % period, layout.offset % period);
+      for (size_t d = 0; d < layout.shape.size(); ++d)
+        range.second += (layout.shape[d] - 1) * (layout.strides[d] % period);
+      return range;
+    };
+    const auto [lower, upper] = std::minmax({remainders(a), remainders(b)});
+    return lower.second < upper.first && upper.second < period;
+  };
+  if (a.shape.numel() == 0 || b.shape.numel() == 0 || are_apart(INT64_MAX)) return false;
+  return std::ranges::none_of(a.strides, [&](int64_t stride) { return stride > 1 && are_apart(stride); });
+}
+
 int64_t extent(const Layout& layout) {
   if (layout.shape.numel() == 0) return 0;
   int64_t count = 1;

@@ -29,6 +29,9 @@ bool same_strides(const Shape& shape, const Strides& a, const Strides& b);
 bool is_dense(const Layout& layout);
 /// False only if no two elements share an address.
 bool may_overlap_itself(const Layout& layout);
+/// For two layouts of one dtype in one storage: false only if they share no element. It tells apart those that
+/// interleave, such as the columns of a matrix.
+bool may_share_elements(const Layout& a, const Layout& b);
 /// How many elements lie from the first to the last, both included.
 int64_t extent(const Layout& layout);
 /// channels_last or channels_last_3d if the channels are the innermost dimension, else contiguous_format.

@@ -131,7 +131,7 @@ void launch_pass(const AttentionProblem& problem, AttentionPass pass, const Tens
   const size_t first_written = pass == AttentionPass::forward ? out : query_grad;
   std::array<Operand, slots> operands;
   for (size_t i = 0; i < slots; ++i) operands[i] = i < first_written ? reads(tensors[i]) : writes(tensors[i]);
-  launch(FusedAttention(problem, pass), operands);
+  launch(FusedAttention(problem, pass, tensors[query].device()), operands);
 }
 
 /// cuDNN's lengths are int32, and at least 1: the rows of an empty item are cleared afterwards.
@@ -239,8 +239,8 @@ Tensor fused_attention(const AttentionCall& call) {
   }
 
   const AttentionProblem problem = problem_of(call, tensors);
-  if (!FusedAttention(problem, AttentionPass::forward).is_supported(device)) return {};
-  if (problem.has(out_grad) && !FusedAttention(problem, AttentionPass::backward).is_supported(device)) return {};
+  if (!FusedAttention(problem, AttentionPass::forward, device).is_supported()) return {};
+  if (problem.has(out_grad) && !FusedAttention(problem, AttentionPass::backward, device).is_supported()) return {};
 
   for (const Slot slot : {query_lengths, key_lengths}) tensors[slot] = allocate_slot(problem, slot, int32, device);
   for (const Slot slot : {seed, offset}) tensors[slot] = allocate_slot(problem, slot, int64, device);

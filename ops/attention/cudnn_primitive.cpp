@@ -15,7 +15,7 @@ void FusedAttention::describe(Key& key) const {
 
 // The op must know before its forward pass whether the backward pass exists too, so graphs and refusals are kept here,
 // ahead of the cache of plans.
-std::shared_ptr<const cuda::AttentionGraph> FusedAttention::graph(Device device) const {
+std::shared_ptr<const cuda::AttentionGraph> FusedAttention::graph() const {
   constexpr size_t most_graphs = 512;
   static std::mutex mutex;
   static auto& graphs = *new std::map<std::vector<int64_t>, std::shared_ptr<const cuda::AttentionGraph>>;
@@ -23,7 +23,7 @@ std::shared_ptr<const cuda::AttentionGraph> FusedAttention::graph(Device device)
   Key key;
   describe(key);
   std::vector<int64_t> words(key.words.begin(), key.words.end());
-  words.push_back(device.index());
+  words.push_back(device_.index());
   for (const auto& [sizes, strides] : problem_.tensors) {
     words.insert(words.end(), sizes.begin(), sizes.end());
     words.insert(words.end(), strides.begin(), strides.end());
@@ -33,14 +33,24 @@ std::shared_ptr<const cuda::AttentionGraph> FusedAttention::graph(Device device)
   if (const auto found = graphs.find(words); found != graphs.end()) return found->second;
   if (graphs.size() >= most_graphs)
     std::erase_if(graphs, [](const auto& kept) { return kept.second.use_count() <= 1; });
-  cuda::activate(device);
+  cuda::activate(device_);
   return graphs.emplace(std::move(words), cuda::AttentionGraph::build(problem_, pass_, cuda::cudnn())).first->second;
 }
 
-bool FusedAttention::is_supported(Device device) const { return graph(device) != nullptr; }
+std::shared_ptr<const Primitive> FusedAttention::writing_to(size_t result, const Layout& layout) const {
+  using enum cuda::AttentionProblem::Slot;
+  if (result < query_grad || result > value_grad || layout.strides[3] != 1) return nullptr;
+  const auto moved = std::make_shared<FusedAttention>(*this);
+  for (size_t d = 0; d < 3; ++d) {
+    if (layout.shape[d] == 1) continue;
+    if (layout.strides[d] % 8 != 0) return nullptr;
+    moved->problem_.tensors[result].strides[d] = layout.strides[d];
+  }
+  return moved->is_supported() ? moved : nullptr;
+}
 
 PlanPtr FusedAttention::prepare_cuda(Operands operands) const {
-  const auto compiled = graph(operands[0].device());
+  const auto compiled = graph();
   if (!compiled) fail(attention_op, "cuDNN has no kernel for query {}", operands[0].shape());
   cuda::cudnn();
   return make_plan("cudnn", compiled->workspace_bytes(), [compiled](const Run& run) {

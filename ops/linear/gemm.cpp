@@ -130,6 +130,12 @@ bool MatrixProduct::takes(const Epilogue& epilogue) const {
          (epilogue.is(expr::tanh_gelu) && is_half(epilogue.dtype));
 }
 
+std::shared_ptr<const Primitive> MatrixProduct::writing_to(size_t result, const Layout& layout) const {
+  const std::optional<MatrixWalk> walk = result == out ? walk_of(layout) : std::nullopt;
+  const int64_t unit = 16 / element_size(layout.dtype);
+  return walk && !walk->transposed && walk->leading % unit == 0 && walk->batch_stride % unit == 0 ? clone() : nullptr;
+}
+
 void gemm_into(const Tensor& out, const Tensor& a, const Tensor& b, const GemmOptions& options) {
   const bool is_empty = out.numel() == 0 || a.shape().back() == 0;
   const DType dtype = kernel_dtype(out.dtype(), out.device());

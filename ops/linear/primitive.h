@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "reel/tensor/expression/epilogue.h"
+#include "reel/tensor/strided_writer.h"
 
 namespace reel::detail {
 
@@ -32,7 +33,7 @@ struct ProductShape {
 
 /// What gemm_into launches, once the operands are not empty, have equal leading dimensions and can be walked.
 /// The vectors are contiguous. Half types and `row_sums`, which needs a transposed `a`, are for the GPU only.
-class MatrixProduct : public PrimitiveOf<MatrixProduct>, public TakesEpilogue {
+class MatrixProduct : public PrimitiveOf<MatrixProduct>, public TakesEpilogue, public WritesStrided {
  public:
   enum Slot : uint8_t { out, a, b, bias, row_sums, slots };
 
@@ -44,6 +45,7 @@ class MatrixProduct : public PrimitiveOf<MatrixProduct>, public TakesEpilogue {
   REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override;)
   [[nodiscard]] bool takes(const Epilogue& epilogue) const override;
   REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda_with(const Epilogue& epilogue, Operands operands) const override;)
+  [[nodiscard]] std::shared_ptr<const Primitive> writing_to(size_t result, const Layout& layout) const override;
 
  private:
   double alpha_;

@@ -34,6 +34,11 @@ std::vector<Tensor> random_program(unsigned seed, const std::vector<Tensor>& wei
         [&] { return whole.narrow(dim, 1, 1).cos(); },
         [&] { return whole.matmul(weights[0][0].t()).sum(2, {.keepdim = true}).tanh(); },
         [&] { return whole.matmul(weights[0].flatten(0, 1).narrow(0, 0, 8)).relu() * 0.25; },
+        [&] {
+          const Tensor rows = weights[0].flatten(0, 1);
+          const Tensor left = whole.matmul(rows.narrow(0, 0, 8).narrow(1, 0, 4));
+          return cat({left, (whole + b).matmul(rows.narrow(0, 8, 4).t())}, 2).tanh();
+        },
         [&] { return max_pool2d(relu(whole + b), 3, {.stride = 1, .padding = 1}); },
         [&] { return local_response_norm(relu(whole * b), 3).sigmoid(); },
         [&] { return relu(conv1d(whole, weights[2].expand({6, 6}).unsqueeze(2))) * 0.25; },

@@ -1,46 +1,12 @@
-#include <reel/reel.h>
-
-#include "support/launch_checks.h"
-#include "support/testing.h"
+#include "replays.h"
 
 using namespace reel;
+using namespace reel::testing;
 
 namespace {
 
-using Results = std::vector<Tensor>;
-
-/// Checks a replay against an eager call, and returns the list of its launches.
-std::string replayed_launches(const std::function<Results()>& body, double tolerance) {
-  auto fast = capture(body);
-  for (int call = 0; call < 3; ++call) fast();
-  const Results replayed = fast();
-  REQUIRE(fast.replays() == 2);
-  const Results eager = body();
-  INFO(fast.describe());
-  for (size_t i = 0; i < eager.size(); ++i) CHECK_CLOSE(replayed[i], eager[i], tolerance);
-  if (default_device().is_cpu()) {
-    const testing::CompileCheck compiles;
-    fast();
-  }
-  return fast.describe();
-}
-
-#define CHECK_HAS(text, part) CHECK_MESSAGE((text).find(part) != std::string::npos, text)
-#define CHECK_LACKS(text, part) CHECK_MESSAGE((text).find(part) == std::string::npos, text)
-
 Tensor images(const Shape& shape, DType dtype, MemoryFormat format = channels_last) {
   return randn(shape, {.dtype = dtype}).contiguous(format).requires_grad_();
-}
-
-/// `y`, and the gradients of `inputs` for a fixed gradient of it.
-Results with_gradients(const Tensor& y, const Results& inputs, const Tensor& gradient) {
-  Results results = autograd::grad({y}, inputs, {.grad_outputs = {gradient}});
-  results.push_back(y);
-  return results;
-}
-
-double temporaries_mib(const std::string& description) {
-  return std::stod(description.substr(description.find(", ") + 2));
 }
 
 /// A model that is trained under Autocast, by a step that may be captured.
@@ -213,31 +179,57 @@ TEST_CASE("a weight that is written through its address is cast again") {
   const Tensor x = randn({8, 33});
   for (int i = 0; i < 4; ++i) run.step(x);
   auto* const address = run.table.data_ptr<float>();
-  const testing::CompileCheck compiles;
+  const CompileCheck compiles;
   CHECK(std::isfinite(run.step(x).item<float>()));
   *address = NAN;
   CHECK(std::isnan(run.step(x).item<float>()));
   CHECK_EQ(run.step.replays(), 3);
 }
 
-DEVICE_TEST("temporaries use the memory of gradients that are not written yet") {
-  nn::Sequential model;
-  for (int layer = 0; layer < 8; ++layer) model.append(nn::Sequential{nn::Linear(1024, 1024), nn::Tanh()});
-  const Tensor x = randn({default_device().is_cuda() ? 1024 : 256, 1024});
-  const auto body = [&] {
-    model.zero_grad();
-    model(x).sum().backward();
+DEVICE_TEST("a matrix product writes straight into the result of cat") {
+  const Tensor x = randn({3, 16, 32});
+  const Tensor wide = randn({24, 32});
+  const Tensor odd = randn({5, 32});
+  const auto joined = [&](const Tensor& last, int64_t dim) {
+    return replayed_launches([&] { return Results{cat({linear(x, wide), linear(-x, wide), linear(x, last)}, dim)}; },
+                             1e-5);
   };
-  body();
-  Results expected;
-  for (const Tensor& parameter : model.parameters()) expected.push_back(parameter.grad().clone());
+  CHECK_LACKS(joined(wide, 0), "  copy");
+  CHECK_LACKS(joined(wide, 2), "  copy");
+  CHECK_LACKS(joined(wide, 1), "gemm + copy");  // Its rows would need two strides.
+  CHECK_LACKS(joined(odd, 2), "gemm + copy");   // Its rows would not be aligned.
+}
 
-  auto step = capture(body);
-  for (int call = 0; call < 4; ++call) {
-    step();
-    for (size_t i = 0; i < expected.size(); ++i)
-      CHECK(allclose(model.parameters()[i].grad(), expected[i], {.atol = 1e-3}));
+DEVICE_TEST("a copy stays if its destination is in use until then") {
+  const Tensor x = randn({16, 16});
+  for (const bool is_read : {false, true}) {
+    const std::string launches = replayed_launches(
+        [&] {
+          Tensor both = ones({16, 32});
+          const Tensor product = x.matmul(x);
+          const Tensor other = is_read ? both.flip(0) : both.narrow(1, 12, 8).fill_(2);
+          both.narrow(1, 16, 16).copy_(product);
+          return Results{both, other};
+        },
+        1e-5);
+    CHECK_LACKS(launches, "gemm + copy");
   }
-  const double activations_mib = 8.0 * static_cast<double>(x.nbytes()) / (1 << 20);
-  if (default_device().is_cpu()) CHECK_MESSAGE(temporaries_mib(step.describe()) < activations_mib / 2, step.describe());
+}
+
+GPU_TEST("attention writes the gradients of a packed query, key and value into one tensor") {
+  use_deterministic_algorithms(true);
+  for (const int64_t length : {128, 50}) {
+    const Tensor packed = randn({2, length, int64_t{3} * 4 * 64}, {.dtype = bfloat16, .requires_grad = true});
+    const Tensor gradient = randn({2, 4, length, 64}, {.dtype = bfloat16});
+    const std::string launches = replayed_launches(
+        [&] {
+          std::vector<Tensor> parts = packed.chunk(3, 2);
+          for (Tensor& part : parts) part = part.unflatten(2, {4, 64}).transpose(1, 2);
+          return with_gradients(scaled_dot_product_attention(parts[0], parts[1], parts[2], {.is_causal = true}),
+                                {packed}, gradient);
+        },
+        1e-6);
+    CHECK_HAS(launches, "attention_backward + copy");
+    CHECK_LACKS(launches, fmt::format("  copy bfloat16 [2, {}, 256]", length));
+  }
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bitset>
 #include <map>
 #include <random>
 
@@ -134,6 +135,24 @@ TEST_CASE("the check for writes past an output finds one") {
   launch(Overrun(), {writes(allocate({5}, float32, "cpu"))});
   REQUIRE(check.faults.size() == 1);
   CHECK(check.faults[0].starts_with("overrun changed byte 20"));
+}
+
+TEST_CASE("layouts that are said to share no element share none") {
+  std::mt19937 random(0);
+  const auto below = [&](int64_t bound) { return static_cast<int64_t>(random() % bound); };
+  const auto draw = [&] { return Layout{{1 + below(3), 1 + below(3)}, {4 * below(4), below(3)}, below(12)}; };
+  const auto positions = [](const Layout& layout) {
+    std::bitset<64> all;
+    for (int64_t i = 0; i < layout.shape.numel(); ++i)
+      all.set(layout.offset + i / layout.shape[1] * layout.strides[0] + i % layout.shape[1] * layout.strides[1]);
+    return all;
+  };
+  for (int trial = 0; trial < 5000; ++trial) {
+    const Layout a = draw();
+    const Layout b = draw();
+    if ((positions(a) & positions(b)).any()) REQUIRE(may_share_elements(a, b));
+  }
+  CHECK_FALSE(may_share_elements({{5, 4}, {12, 1}, 0}, {{5, 4}, {12, 1}, 4}));
 }
 
 TEST_CASE("devices are parsed, and one that is not there is an error") {
