@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "reel/capture/cuda_memsets.h"
 #include "reel/capture/exchange.cuh"
 #include "reel/tensor/cuda/backend.h"
 #include "reel/tensor/cuda/cudnn.h"
@@ -86,9 +87,9 @@ class Graph final : public Plan {
       throw;
     }
     check(cudaStreamEndCapture(stream, &graph), "cudaStreamEndCapture");
-    const cudaError_t status = cudaGraphInstantiate(&executable_, graph);
-    cudaGraphDestroy(graph);
-    check(status, "cudaGraphInstantiate");
+    const std::shared_ptr<CUgraph_st> owner(graph, cudaGraphDestroy);
+    turn_memsets_into_kernels(graph);
+    check(cudaGraphInstantiate(&executable_, graph), "cudaGraphInstantiate");
   }
 
   // A graph that is still running is freed when it ends.

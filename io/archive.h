@@ -7,7 +7,6 @@
 
 #include "reel/io/file.h"
 #include "reel/io/io.h"
-#include "reel/tensor/primitive.h"
 
 // What every format is reduced to: a table that says where each tensor's elements lie.
 namespace reel::detail {

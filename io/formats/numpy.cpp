@@ -5,6 +5,7 @@
 #include "reel/io/formats/formats.h"
 #include "reel/io/formats/zip.h"
 #include "reel/tensor/layout.h"
+#include "reel/tensor/primitive.h"
 
 namespace reel::detail {
 namespace {

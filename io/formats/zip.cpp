@@ -8,6 +8,7 @@
 #include <exception>
 
 #include "reel/io/archive.h"
+#include "reel/tensor/primitive.h"
 
 namespace reel::detail {
 namespace {

@@ -34,6 +34,8 @@ class Kernel {
     launch_packed(grid, stream, parameters);
   }
 
+  [[nodiscard]] cudaKernel_t handle() const { return handle_; }
+
  private:
   cudaKernel_t handle_ = nullptr;
 };

@@ -39,7 +39,9 @@ Mapping map_sweep(const Sweep& sweep) {
   const bool along_rows = !sweep.passes.empty() && (sweep.row_is_inner || sweep.rows() == 1);
   Mapping mapping;
   mapping.vector_dim = (along_rows ? sweep.rank() : sweep.outer_rank) - 1;
-  mapping.width = vector_width(sweep, mapping.vector_dim);
+  // A small sum down columns, such as the one that joins a split row's parts, lasts as long as one thread's work.
+  const bool is_small = !sweep.passes.empty() && !along_rows && sweep.rows() * sweep.row_length() <= resident_threads;
+  mapping.width = is_small ? 1 : vector_width(sweep, mapping.vector_dim);
   mapping.groups = vectors_in(sweep, mapping, 0, sweep.outer_rank);
   mapping.row_vectors = vectors_in(sweep, mapping, sweep.outer_rank, sweep.rank());
   if (sweep.passes.empty()) return mapping;
