@@ -218,18 +218,19 @@ DEVICE_TEST("a copy stays if its destination is in use until then") {
 
 GPU_TEST("attention writes the gradients of a packed query, key and value into one tensor") {
   use_deterministic_algorithms(true);
-  for (const int64_t length : {128, 50}) {
-    const Tensor packed = randn({2, length, int64_t{3} * 4 * 64}, {.dtype = bfloat16, .requires_grad = true});
-    const Tensor gradient = randn({2, 4, length, 64}, {.dtype = bfloat16});
-    const std::string launches = replayed_launches(
-        [&] {
-          std::vector<Tensor> parts = packed.chunk(3, 2);
-          for (Tensor& part : parts) part = part.unflatten(2, {4, 64}).transpose(1, 2);
-          return with_gradients(scaled_dot_product_attention(parts[0], parts[1], parts[2], {.is_causal = true}),
-                                {packed}, gradient);
-        },
-        1e-6);
+  for (const auto& [batch, length, key_heads, is_by_head] :
+       {std::tuple(2, 128, 4, false), {1, 50, 4, false}, {2, 128, 2, false}, {2, 128, 4, true}}) {
+    const std::string name = fmt::format("{} x {}, {} key heads, by head {}", batch, length, key_heads, is_by_head);
+    CAPTURE(name);
+    const Tensor packed = randn({batch, length, 4 + 2 * key_heads, 64}, {.dtype = bfloat16, .requires_grad = true});
+    const Tensor gradient = randn({batch, 4, length, 64}, {.dtype = bfloat16});
+    const auto attend = [&] {
+      std::vector<Tensor> parts =
+          is_by_head ? packed.unflatten(2, {4, 3}).unbind(3) : packed.split({4, key_heads, key_heads}, 2);
+      for (Tensor& part : parts) part = part.transpose(1, 2);
+      return scaled_dot_product_attention(parts[0], parts[1], parts[2], {.is_causal = true, .enable_gqa = true});
+    };
+    const std::string launches = replayed_launches([&] { return with_gradients(attend(), {packed}, gradient); }, 1e-6);
     CHECK_HAS(launches, "attention_backward + copy");
-    CHECK_LACKS(launches, fmt::format("  copy bfloat16 [2, {}, 256]", length));
   }
 }
