@@ -29,7 +29,6 @@ class Typer {
     return graph_.add({.op = Op::constant, .detail = bits, .type = type});
   }
 
-  /// `id`, of the typed graph, as storing it in `dtype` would leave it.
   /// A literal is made anew in each type, so that it keeps all its digits.
   NodeId operand_as(NodeId original, DType type) {
     const Term& term = source_[original];
