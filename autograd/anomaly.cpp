@@ -5,7 +5,7 @@
 
 #include "reel/autograd/anomaly_check.h"
 #include "reel/autograd/views.h"
-#include "reel/tensor/raw.h"
+#include "reel/runtime/allocate.h"
 
 namespace reel {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "reel/autograd/anomaly.h"
 #include "reel/autograd/record.h"
-#include "reel/tensor/expression/formula.h"
+#include "reel/compiler/expr/formula.h"
 
 namespace reel::detail {
 

@@ -6,8 +6,8 @@
 #include "reel/autograd/broadcast.h"
 #include "reel/autograd/derivative.h"
 #include "reel/autograd/views.h"
-#include "reel/tensor/expression/evaluate.h"
-#include "reel/tensor/raw.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/compiler/expr/evaluate.h"
 
 namespace reel::detail {
 namespace {
@@ -81,7 +81,7 @@ class Application {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const Derivative::Gradient& gradient = derivative.gradients[i];
       if (!has(now.wanted_inputs, i)) continue;
-      if (gradient.node == no_node) {
+      if (gradient.node == no_term) {
         grads[i] = zero(step, i);
       } else if (gradient.source >= static_cast<int>(first_gradient())) {
         grads[i] = widened(step.grad(gradient.source - first_gradient()), i);

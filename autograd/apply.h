@@ -2,7 +2,7 @@
 
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/record.h"
-#include "reel/tensor/expression/formula.h"
+#include "reel/compiler/expr/formula.h"
 
 // Formulas as differentiable ops. The backward pass is one more formula, so derivatives of every order exist, and the
 // tape saves only the inputs and outputs that the needed gradients read.

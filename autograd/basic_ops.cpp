@@ -1,6 +1,6 @@
 #include "reel/autograd/apply.h"
 #include "reel/autograd/broadcast.h"
-#include "reel/tensor/raw.h"
+#include "reel/compiler/expr/copy.h"
 
 namespace reel::detail {
 namespace {

@@ -1,7 +1,7 @@
 #include "reel/autograd/broadcast.h"
 
 #include "reel/autograd/views.h"
-#include "reel/tensor/raw.h"
+#include "reel/runtime/allocate.h"
 
 namespace reel::detail {
 

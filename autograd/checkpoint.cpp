@@ -6,9 +6,9 @@
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/recompute.h"
 #include "reel/autograd/region.h"
-#include "reel/tensor/draw_filter.h"
-#include "reel/tensor/observer.h"
-#include "reel/tensor/raw.h"
+#include "reel/runtime/allocate.h"
+#include "reel/runtime/draw_filter.h"
+#include "reel/runtime/observer.h"
 
 namespace reel::detail {
 namespace {
@@ -70,7 +70,7 @@ class Call final : public Observer, public DrawFilter {
 
 bool has_changed(const Dependence& read) { return read.storage->version != read.version; }
 
-class CheckpointedCall final : public Region {
+class CheckpointedCall final : public Checkpoint {
  public:
   CheckpointedCall(const TensorList& given, std::function<void(const TensorList&)> again) : again_(std::move(again)) {
     inputs = make_ref<Entry>(op);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "reel/tensor/intern.h"
+#include "reel/runtime/intern.h"
 
 namespace reel::detail {
 namespace {
@@ -15,11 +15,11 @@ struct DerivativeCache {
 /// Which terms vary along a row, given which inputs do.
 std::vector<bool> varying_terms(const Graph& graph, const std::function<bool(size_t)>& input_varies) {
   std::vector<bool> varies;
-  for (NodeId id = 0; id < graph.size(); ++id) {
+  for (TermId id = 0; id < graph.size(); ++id) {
     const Term& term = graph[id];
     const auto operands = term.operands();
     const bool inherits = !is_reduction(term.op) && std::any_of(operands.begin(), operands.end(),
-                                                                [&](NodeId operand) { return varies[operand]; });
+                                                                [&](TermId operand) { return varies[operand]; });
     varies.push_back(term.op == Op::input ? input_varies(term.detail) : inherits);
   }
   return varies;
@@ -27,24 +27,24 @@ std::vector<bool> varying_terms(const Graph& graph, const std::function<bool(siz
 
 /// Reverse mode over the formula's terms. The gradient of a term that is the same along a row is that of the one value,
 /// so what comes from varying terms is summed on the way.
-std::vector<NodeId> differentiate(const FormulaState& formula, const Situation& situation, Graph& graph) {
+std::vector<TermId> differentiate(const FormulaState& formula, const Situation& situation, Graph& graph) {
   const Graph& forward = formula.graph;
   const size_t outputs = forward.outputs.size();
   const std::vector<bool> varies =
       varying_terms(forward, [&](size_t input) { return has(situation.varying_inputs, input); });
 
   // A term that is an output is read back, not computed again.
-  const std::vector<NodeId> values = graph.splice(forward, [&](NodeId id, const Term& term) {
+  const std::vector<TermId> values = graph.splice(forward, [&](TermId id, const Term& term) {
     for (size_t i = 0; i < outputs && term.op != Op::input && term.op != Op::constant; ++i) {
       const bool stands_in =
           forward.outputs[i] == id && has(situation.real_outputs, i) && has(situation.varying_outputs, i) == varies[id];
       if (stands_in) return graph.add_input(formula.inputs + i);
     }
-    return no_node;
+    return no_term;
   });
 
   std::vector<std::optional<Value>> gradients(forward.size());
-  const auto contribute = [&](NodeId id, Value gradient, bool per_element) {
+  const auto contribute = [&](TermId id, Value gradient, bool per_element) {
     if (per_element && !varies[id]) gradient = sum_of(gradient);
     gradients[id] = gradients[id] ? *gradients[id] + gradient : gradient;
   };
@@ -54,8 +54,8 @@ std::vector<NodeId> differentiate(const FormulaState& formula, const Situation& 
                has(situation.varying_outputs, i));
   }
 
-  std::vector<NodeId> results(formula.inputs, no_node);
-  for (NodeId id = forward.size(); id-- > 0;) {
+  std::vector<TermId> results(formula.inputs, no_term);
+  for (TermId id = forward.size(); id-- > 0;) {
     if (!gradients[id]) continue;
     const Term& original = forward[id];
     if (original.op == Op::input) results[original.detail] = gradients[id]->node();
@@ -70,16 +70,16 @@ std::vector<NodeId> differentiate(const FormulaState& formula, const Situation& 
 }
 
 /// The formula's own derivative, with zeros for the gradients that are missing.
-std::vector<NodeId> given_derivative(const FormulaState& formula, const Situation& situation, Graph& graph) {
+std::vector<TermId> given_derivative(const FormulaState& formula, const Situation& situation, Graph& graph) {
   const auto first_gradient = static_cast<int64_t>(formula.inputs + formula.graph.outputs.size());
-  const std::vector<NodeId> ids = graph.splice(formula.derivative, [&](NodeId /*id*/, const Term& term) {
+  const std::vector<TermId> ids = graph.splice(formula.derivative, [&](TermId /*id*/, const Term& term) {
     const bool is_missing = term.op == Op::input && term.detail >= first_gradient &&
                             !has(situation.graded_outputs, term.detail - first_gradient);
-    return is_missing ? Value(0).node() : no_node;
+    return is_missing ? Value(0).node() : no_term;
   });
-  std::vector<NodeId> results;
-  for (const NodeId output : formula.derivative.outputs) results.push_back(ids[output]);
-  results.resize(formula.inputs, no_node);
+  std::vector<TermId> results;
+  for (const TermId output : formula.derivative.outputs) results.push_back(ids[output]);
+  results.resize(formula.inputs, no_term);
   return results;
 }
 
@@ -95,7 +95,7 @@ const Derivative& Derivative::of(FormulaState& formula, const Situation& situati
 Derivative::Derivative(const FormulaState& formula, const Situation& situation)
     : gradients(formula.inputs), name_(intern(fmt::format("{}_backward", formula.name))) {
   const Tracing tracing(graph_);
-  const std::vector<NodeId> nodes =
+  const std::vector<TermId> nodes =
       (formula.derivative.outputs.empty() ? differentiate : given_derivative)(formula, situation, graph_);
 
   const size_t outputs = formula.graph.outputs.size();
@@ -105,11 +105,11 @@ Derivative::Derivative(const FormulaState& formula, const Situation& situation)
   });
   reads.resize(formula.inputs + 2 * outputs);
   for (size_t i = 0; i < formula.inputs; ++i) {
-    if (!has(situation.wanted_inputs, i) || nodes[i] == no_node) continue;
+    if (!has(situation.wanted_inputs, i) || nodes[i] == no_term) continue;
     Gradient& gradient = gradients[i] = {.node = nodes[i], .varies = varies[nodes[i]]};
     if (graph_[nodes[i]].op == Op::input) gradient.source = static_cast<int>(graph_[nodes[i]].detail);
     const std::vector<bool> used = graph_.reachable(std::span(&nodes[i], 1));
-    for (NodeId id = 0; id < graph_.size(); ++id) {
+    for (TermId id = 0; id < graph_.size(); ++id) {
       if (used[id] && is_reduction(graph_[id].op)) gradient.reduces = true;
       if (used[id] && graph_[id].op == Op::input) reads[graph_[id].detail] = true;
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reel/tensor/expression/graph.h"
+#include "reel/compiler/expr/graph.h"
 
 // Symbolic differentiation of formulas.
 namespace reel::detail {
@@ -31,7 +31,7 @@ class Derivative {
   Derivative(const FormulaState& formula, const Situation& situation);
 
   struct Gradient {
-    NodeId node = no_node;  ///< none if it is zero
+    TermId node = no_term;  ///< none if it is zero
     bool varies = false;    ///< along a row
     bool reduces = false;   ///< whether computing it takes a reduction along the rows
     int source = -1;        ///< if it simply is one of the sources

@@ -5,8 +5,8 @@
 
 #include "reel/autograd/backward.h"
 #include "reel/autograd/grad_mode.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel::autograd {
 namespace {

@@ -37,16 +37,16 @@ struct Line {
 class Listing {
  public:
   Listing(const char* op, const TensorList& outputs, const TapeOptions& options) {
-    std::map<uint64_t, const Node*> nodes;
+    std::map<uint64_t, const TapeNode*> nodes;
     for (const Tensor& output : outputs) {
       check_defined(op, "an output", output);
-      if (const Node* node = node_of(edge_of(output))) nodes.emplace(node->sequence, node);
+      if (const TapeNode* node = node_of(edge_of(output))) nodes.emplace(node->sequence, node);
     }
     // An entry's inputs come before it, so one sweep from the end finds them all.
     for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
       if (next->second->is_leaf) continue;
       for (const Entry::Input& input : static_cast<const Entry*>(next->second)->inputs) {
-        if (const Node* node = node_of(input.edge)) nodes.emplace(node->sequence, node);
+        if (const TapeNode* node = node_of(input.edge)) nodes.emplace(node->sequence, node);
       }
     }
     for (const auto& [sequence, node] : nodes) {
@@ -79,7 +79,7 @@ class Listing {
     for (const Form& form : entry.outputs) append(line.results, describe(form));
     for (const Entry::Input& input : entry.inputs) {
       std::optional<Line::Source>& source = line.sources.emplace_back();
-      const Node* const node = node_of(input.edge);
+      const TapeNode* const node = node_of(input.edge);
       if (node == nullptr) continue;
       source = {numbers_.at(node), fmt::format("%{}", numbers_.at(node)), describe(input.form)};
       if (!node->is_leaf && static_cast<const Entry*>(node)->outputs.size() > 1) {
@@ -103,7 +103,7 @@ class Listing {
     return bytes;
   }
 
-  std::map<const Node*, size_t> numbers_;
+  std::map<const TapeNode*, size_t> numbers_;
   std::set<const Storage*> held_;
   size_t leaves_ = 0;
 };

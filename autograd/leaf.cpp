@@ -3,9 +3,9 @@
 #include "reel/autograd/apply.h"
 #include "reel/autograd/node.h"
 #include "reel/autograd/views.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/runtime/watch.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
-#include "reel/tensor/watch.h"
 
 // Leaves and their gradients, and Tensor's methods that concern the tape.
 namespace reel {
@@ -49,7 +49,7 @@ Tensor fitted_copy(const Tensor& tensor, const Leaf& leaf) {
                           [](const autograd::Backward& step) -> autograd::Grads { return {step.grad()}; });
 }
 
-Node& node_requiring_grad(std::string_view op, const Tensor& tensor) {
+TapeNode& node_requiring_grad(std::string_view op, const Tensor& tensor) {
   check_defined(op, "the tensor", tensor);
   if (!tensor.requires_grad()) fail(op, "the tensor {} does not require a gradient", tensor.shape());
   return *node_of(edge_of(tensor));
@@ -149,7 +149,7 @@ Tensor Tensor::detach_() const {
 }
 
 void Tensor::retain_grad() const {
-  detail::Node& node = detail::node_requiring_grad("retain_grad", *this);
+  detail::TapeNode& node = detail::node_requiring_grad("retain_grad", *this);
   detail::Leaf& holder = detail::holder_for(*this);
   const auto retains = [&](const detail::Hook& hook) { return hook.retainer.get() == &holder; };
   if (node.is_leaf || std::any_of(node.hooks.begin(), node.hooks.end(), retains)) return;
@@ -158,7 +158,7 @@ void Tensor::retain_grad() const {
 }
 
 HookHandle Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
-  detail::Node& node = detail::node_requiring_grad("register_hook", *this);
+  detail::TapeNode& node = detail::node_requiring_grad("register_hook", *this);
   // A recording has only the hooks that it met.
   const bool is_lasting = node.is_leaf && detail::current_watcher == nullptr;
   if (is_lasting) detail::invalidate_recordings();

@@ -12,7 +12,7 @@ namespace reel::detail {
 class BackwardListener {
  public:
   /// The leaves that a pass will reach, each with the number of gradients that it still awaits.
-  using Awaited = std::unordered_map<const Node*, int64_t>;
+  using Awaited = std::unordered_map<const TapeNode*, int64_t>;
 
   /// One backward pass. If that throws, this is destroyed without finish().
   class Pass {
@@ -20,7 +20,7 @@ class BackwardListener {
     virtual ~Pass() = default;
     /// The pass will add nothing more to `leaf`. Only the first listener to follow a pass is told, so that the
     /// launches of two listeners never interleave.
-    virtual void on_complete(const Node& leaf) = 0;
+    virtual void on_complete(const TapeNode& leaf) = 0;
     virtual void finish() = 0;
   };
 

@@ -20,7 +20,7 @@ struct Form {
 };
 
 class Leaf;
-class Region;
+class Checkpoint;
 
 /// Something that wants to see the gradient of one output of a node.
 struct Hook {
@@ -29,10 +29,10 @@ struct Hook {
   Ref<Leaf> retainer{};                                              ///< instead of a function, for retain_grad
 };
 
-class Node : public RefCounted {
+class TapeNode : public RefCounted {
  public:
-  explicit Node(bool leaf);
-  ~Node() override;
+  explicit TapeNode(bool leaf);
+  ~TapeNode() override;
 
   /// Rises with the time of recording, so a node comes after all that it depends on.
   const uint64_t sequence;
@@ -40,12 +40,12 @@ class Node : public RefCounted {
   std::vector<Hook> hooks;
 };
 
-inline Node* node_of(const Edge& edge) { return static_cast<Node*>(edge.node.get()); }
+inline TapeNode* node_of(const Edge& edge) { return static_cast<TapeNode*>(edge.node.get()); }
 
 /// Where a leaf's gradient adds up. It does not refer to the tensor.
-class Leaf final : public Node {
+class Leaf final : public TapeNode {
  public:
-  Leaf() : Node(true) {}
+  Leaf() : TapeNode(true) {}
 
   /// Adds `addend`, or takes over its memory if nothing else refers to it and it has the leaf's layout.
   void accumulate(Tensor addend);
@@ -57,7 +57,7 @@ class Leaf final : public Node {
 };
 
 /// One recorded op.
-class Entry final : public Node {
+class Entry final : public TapeNode {
  public:
   struct Input {
     Edge edge;  ///< empty if the input needs no gradient
@@ -92,7 +92,7 @@ class Entry final : public Node {
   bool is_reusable = false;
 
   /// Set for an op of a checkpointed function, with its place among the region's members.
-  Ref<Region> region;
+  Ref<Checkpoint> region;
   size_t member = 0;
   bool is_dropped = false;
 };

@@ -7,7 +7,7 @@
 namespace reel::detail {
 
 /// The entries of one call of a checkpointed function. They own it.
-class Region : public RefCounted {
+class Checkpoint : public RefCounted {
  public:
   /// Gives every member its saved tensors back.
   virtual void recompute() = 0;

@@ -2,8 +2,8 @@
 
 #include "reel/autograd/anomaly_check.h"
 #include "reel/autograd/region.h"
-#include "reel/tensor/raw.h"
-#include "reel/tensor/watch.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/runtime/watch.h"
 
 namespace reel {
 namespace detail {
@@ -60,10 +60,10 @@ void record_results(const autograd::Op& op, std::span<Tensor> results, autograd:
 
 }  // namespace
 
-Node::Node(bool leaf) : sequence(next_sequence.fetch_add(1, std::memory_order_relaxed)), is_leaf(leaf) {}
-Node::~Node() = default;
+TapeNode::TapeNode(bool leaf) : sequence(next_sequence.fetch_add(1, std::memory_order_relaxed)), is_leaf(leaf) {}
+TapeNode::~TapeNode() = default;
 
-Entry::Entry(std::string_view op) : Node(false), name(op) {}
+Entry::Entry(std::string_view op) : TapeNode(false), name(op) {}
 Entry::~Entry() { free(); }
 
 Tensor Entry::saved_data(size_t index) {

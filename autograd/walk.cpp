@@ -9,9 +9,9 @@
 #include "reel/autograd/listener.h"
 #include "reel/autograd/region.h"
 #include "reel/autograd/views.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/runtime/measure.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/measure.h"
-#include "reel/tensor/raw.h"
 
 // The backward pass: visits the reachable nodes in reverse order of recording.
 namespace reel {
@@ -99,7 +99,7 @@ class Walk {
     if (backward_listeners != nullptr && !is_aimed_) invite_listeners();
     while (!frontier_.empty()) {
       Pending pending = take_next();
-      Node& node = *pending.node;
+      TapeNode& node = *pending.node;
       if (!node.hooks.empty()) run_hooks(node, pending.grads);
       if (is_aimed_) collect(node, pending.grads);
       if (!node.is_leaf) {
@@ -118,23 +118,23 @@ class Walk {
 
  private:
   struct Pending {
-    Ref<Node> node;
+    Ref<TapeNode> node;
     Grads grads;
   };
 
   void invite_listeners() {
-    std::vector<const Node*> unexplored;
+    std::vector<const TapeNode*> unexplored;
     for (const auto& [sequence, pending] : frontier_) unexplored.push_back(pending.node.get());
-    std::unordered_set<const Node*> seen(unexplored.begin(), unexplored.end());
+    std::unordered_set<const TapeNode*> seen(unexplored.begin(), unexplored.end());
     while (!unexplored.empty()) {
-      const Node* node = unexplored.back();
+      const TapeNode* node = unexplored.back();
       unexplored.pop_back();
       if (node->is_leaf) {
         awaited_.try_emplace(node, 0);
         continue;
       }
       for (const Entry::Input& input : static_cast<const Entry*>(node)->inputs) {
-        const Node* source = node_of(input.edge);
+        const TapeNode* source = node_of(input.edge);
         if (source == nullptr) continue;
         if (source->is_leaf) ++awaited_[source];
         if (seen.insert(source).second) unexplored.push_back(source);
@@ -189,14 +189,14 @@ class Walk {
       earliest = std::min(earliest, node_of(edge)->sequence);
     }
 
-    std::map<uint64_t, const Node*> reached;
+    std::map<uint64_t, const TapeNode*> reached;
     for (const auto& [sequence, pending] : frontier_) reached.emplace(sequence, pending.node.get());
     for (auto next = reached.rbegin(); next != reached.rend() && next->first > earliest; ++next) {
       if (next->second->is_leaf) continue;
       const auto& entry = static_cast<const Entry&>(*next->second);
       check_not_freed(entry);  // A target might lie behind it.
       for (const Entry::Input& input : entry.inputs) {
-        if (const Node* node = node_of(input.edge)) reached.emplace(node->sequence, node);
+        if (const TapeNode* node = node_of(input.edge)) reached.emplace(node->sequence, node);
       }
     }
     for (const auto& [sequence, node] : reached) {
@@ -233,7 +233,7 @@ class Walk {
     add_to(pending.grads[edge.output], std::move(gradient));
   }
 
-  void run_hooks(const Node& node, Grads& grads) const {
+  void run_hooks(const TapeNode& node, Grads& grads) const {
     const std::vector<Hook> hooks = node.hooks;  // A hook may add or remove others.
     const auto gradient_for = [&](const Hook& hook) {
       return hook.output < grads.size() ? grads[hook.output] : Tensor();
@@ -254,7 +254,7 @@ class Walk {
     }
   }
 
-  void collect(const Node& node, const Grads& grads) {
+  void collect(const TapeNode& node, const Grads& grads) {
     for (auto [target, end] = targets_.equal_range(&node); target != end; ++target) {
       const auto [output, position] = target->second;
       if (output < grads.size()) found_[position] = grads[output];
@@ -314,9 +314,9 @@ class Walk {
   std::vector<uint64_t> complete_leaves_;  ///< their keys in frontier_
 
   bool is_aimed_ = false;
-  std::unordered_multimap<const Node*, std::pair<uint32_t, size_t>> targets_;  ///< output, and position in found_
-  std::vector<const Node*> target_nodes_;
-  std::unordered_set<const Node*> wanted_;
+  std::unordered_multimap<const TapeNode*, std::pair<uint32_t, size_t>> targets_;  ///< output, and position in found_
+  std::vector<const TapeNode*> target_nodes_;
+  std::unordered_set<const TapeNode*> wanted_;
   std::vector<Tensor> found_;
 };
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "reel/tensor/raw.h"
+#include "reel/runtime/allocate.h"
 
 namespace reel::detail::capture {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "reel/tensor/primitive.h"
+#include "reel/runtime/primitive.h"
 
 namespace reel::detail::capture {
 

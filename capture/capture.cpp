@@ -9,8 +9,8 @@
 #include "reel/autograd/cast_cache.h"
 #include "reel/capture/recorder.h"
 #include "reel/capture/replayer.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 #include "reel/tensor/settings.h"
 
 // Decides, for each call of a captured step, between running, recording and replaying it.

@@ -1,8 +1,8 @@
-#include "reel/capture/accesses.h"
 #include "reel/capture/kernel.h"
-#include "reel/capture/passes.h"
+#include "reel/compiler/passes/accesses.h"
+#include "reel/compiler/passes/passes.h"
+#include "reel/runtime/strided_writer.h"
 #include "reel/tensor/layout.h"
-#include "reel/tensor/strided_writer.h"
 
 namespace reel::detail::capture {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "reel/tensor/primitive.h"
+#include "reel/runtime/primitive.h"
 
 // The GPU's part of a replay. No CUDA header is included, so call these under `if constexpr (with_cuda)`.
 namespace reel::detail::capture {

@@ -1,5 +1,5 @@
-#include "reel/capture/passes.h"
-#include "reel/tensor/raw.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/compiler/passes/passes.h"
 
 namespace reel::detail::capture {
 
@@ -27,6 +27,10 @@ void gather_gradients(Program& program) {
     int64_t offset = 0;
     for (const int b : gradients) {
       Buffer& gradient = program.buffers[b];
+      const auto bytes_in = [&](Ref<Storage> storage, int64_t start) {
+        return make_tensor(std::move(storage), {{gradient.bytes}, {1}, start, uint8});
+      };
+      copy_into(bytes_in(block, offset), bytes_in(gradient.hold->storage, 0));
       move_storage(*gradient.hold->storage, block, offset);
       gradient.offset_in_block = offset;
       offset += round_up(gradient.bytes, arena_alignment);

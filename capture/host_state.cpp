@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "reel/tensor/raw.h"
+#include "reel/runtime/allocate.h"
 
 namespace reel::detail::capture {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "reel/tensor/cuda/backend.h"
-#include "reel/tensor/expression/primitive.h"
-#include "reel/tensor/raw.h"
+#include "reel/compiler/expr/primitive.h"
+#include "reel/runtime/allocate.h"
+#include "reel/runtime/backend.h"
 
 namespace reel::detail::capture {
 namespace {
@@ -19,21 +19,21 @@ class FusedExpression final : public PrimitiveOf<FusedExpression> {
   [[nodiscard]] const char* name() const override { return name_; }
   void describe(Key& key) const override { key << id_; }
   [[nodiscard]] PlanPtr prepare_cpu(Operands operands) const override {
-    return cpu::prepare_expression(sweep(operands));
+    return cpu::prepare_expression(nest(operands));
   }
   REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands)
-                   const override { return cuda::prepare_expression(name_, sweep(operands)); })
+                   const override { return cuda::prepare_expression(name_, nest(operands)); })
   [[nodiscard]] const Problem& unaligned_problem() const { return problem_; }
 
  private:
-  [[nodiscard]] Sweep sweep(Operands operands) const {
+  [[nodiscard]] LoopNest nest(Operands operands) const {
     Problem problem = problem_;
     for (auto* ports : {&problem.inputs, &problem.outputs}) {
       for (Port& port : *ports) {
         if (port.is_memory()) port.alignment = operands[port.index].alignment();
       }
     }
-    return Sweep(problem);
+    return LoopNest(problem);
   }
 
   static inline std::atomic<uint64_t> next_id_ = 0;
@@ -55,7 +55,7 @@ std::optional<Problem> problem_of(const Instruction& instruction) {
 }
 
 bool has_reduction(const Graph& graph) {
-  for (NodeId id = 0; id < graph.size(); ++id) {
+  for (TermId id = 0; id < graph.size(); ++id) {
     if (is_reduction(graph[id].op)) return true;
   }
   return false;
@@ -164,7 +164,7 @@ bool Kernel::covers(const Program& program, const End& end) const {
   return layout.shape == shape && program.covers({end.buffer, layout});
 }
 
-NodeId Kernel::read(const End& end) {
+TermId Kernel::read(const End& end) {
   const auto position = static_cast<size_t>(
       std::find_if(inputs.begin(), inputs.end(), [&](const End& other) { return other.matches(end); }) -
       inputs.begin());
@@ -191,12 +191,12 @@ void Kernel::drop_outputs(const std::function<bool(size_t)>& is_dropped) {
   tidy();
 }
 
-Kernel Kernel::with_read(NodeId term, const End& end) const {
+Kernel Kernel::with_read(TermId term, const End& end) const {
   Kernel changed = *this;
   changed.graph = {};
-  const std::vector<NodeId> ids = changed.graph.splice(
-      graph, [&](NodeId id, const Term& /*original*/) { return id == term ? changed.read(end) : no_node; });
-  for (const NodeId output : graph.outputs) changed.graph.outputs.push_back(ids[output]);
+  const std::vector<TermId> ids = changed.graph.splice(
+      graph, [&](TermId id, const Term& /*original*/) { return id == term ? changed.read(end) : no_term; });
+  for (const TermId output : graph.outputs) changed.graph.outputs.push_back(ids[output]);
   changed.tidy();
   return changed;
 }
@@ -256,12 +256,12 @@ std::optional<Kernel> Kernel::moved_to(const Shape& space, const End& own, const
 std::optional<Kernel> Kernel::recipe_for(size_t index) const {
   if (outputs[index].per_row) return {};
   Kernel recipe{{}, {}, {outputs[index]}, shape, {}, device, ops};
-  const std::vector<NodeId> ids = recipe.graph.splice(graph, [&](NodeId id, const Term& term) {
+  const std::vector<TermId> ids = recipe.graph.splice(graph, [&](TermId id, const Term& term) {
     if (term.op == Op::input) return recipe.read(inputs[term.detail]);
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].per_row && graph.outputs[i] == id && outputs[i].dtype == term.type) return recipe.read(outputs[i]);
     }
-    return no_node;
+    return no_term;
   });
   recipe.graph.outputs = {ids[graph.outputs[index]]};
   recipe.tidy();
@@ -278,9 +278,9 @@ Layout Kernel::layout_of(const End& end) const {
 
 int64_t Kernel::traffic() const {
   constexpr int64_t longest_held_row = 8192;
-  const Sweep sweep(problem());
-  const bool is_held = sweep.row_is_inner && sweep.row_length() <= longest_held_row;
-  return sweep.passes.size() <= 1 || is_held ? sweep.operand_bytes() : split_rows(sweep, 2).operand_bytes();
+  const LoopNest nest(problem());
+  const bool is_held = nest.row_is_inner && nest.row_length() <= longest_held_row;
+  return nest.loops.size() <= 1 || is_held ? nest.operand_bytes() : split_rows(nest, 2).operand_bytes();
 }
 
 }  // namespace reel::detail::capture

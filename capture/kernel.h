@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "reel/capture/program.h"
-#include "reel/tensor/expression/sweep.h"
+#include "reel/compiler/ir/program.h"
+#include "reel/compiler/schedule/loop_nest.h"
 
 namespace reel::detail::capture {
 
@@ -35,14 +35,14 @@ struct Kernel {
   [[nodiscard]] Instruction to_instruction() const;
 
   /// A term that reads `end`.
-  NodeId read(const End& end);
+  TermId read(const End& end);
   /// Drops the terms and inputs that no output needs, and the rows if nothing needs those.
   void tidy();
   void drop_outputs(const std::function<bool(size_t)>& is_dropped);
   /// A term for output number `index` as a later load would find it.
-  NodeId rounded_output(size_t index) { return graph.add_rounded(graph.outputs[index], outputs[index].dtype); }
+  TermId rounded_output(size_t index) { return graph.add_rounded(graph.outputs[index], outputs[index].dtype); }
   /// The same kernel, but it reads `end` instead of computing `term`.
-  [[nodiscard]] Kernel with_read(NodeId term, const End& end) const;
+  [[nodiscard]] Kernel with_read(TermId term, const End& end) const;
 
   /// The same work over `space`, for a kernel without rows. `own` is one of its ends, and `seen` the same elements of
   /// memory as a kernel over `space` addresses them. Nothing if its other ends have no strides in that space.

@@ -4,9 +4,10 @@
 #include <map>
 
 #include "reel/autograd/cast_cache.h"
-#include "reel/tensor/cpu_scalar.h"
-#include "reel/tensor/expression/primitive.h"
-#include "reel/tensor/observer.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/compiler/expr/primitive.h"
+#include "reel/runtime/cpu_scalar.h"
+#include "reel/runtime/observer.h"
 
 namespace reel::detail::capture {
 namespace {

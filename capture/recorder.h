@@ -3,7 +3,7 @@
 #include "reel/capture/arguments.h"
 #include "reel/capture/capture.h"
 #include "reel/capture/host_state.h"
-#include "reel/capture/program.h"
+#include "reel/compiler/ir/program.h"
 
 namespace reel::detail::capture {
 

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <set>
 
+#include "reel/backend/cpu/parallel.h"
 #include "reel/capture/kernel.h"
-#include "reel/tensor/cpu/parallel.h"
-#include "reel/tensor/cpu_scalar.h"
-#include "reel/tensor/cuda/backend.h"
-#include "reel/tensor/observer.h"
-#include "reel/tensor/watch.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/runtime/backend.h"
+#include "reel/runtime/cpu_scalar.h"
+#include "reel/runtime/observer.h"
+#include "reel/runtime/watch.h"
 
 namespace reel::detail::capture {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "reel/capture/arguments.h"
 #include "reel/capture/cuda_graph.h"
-#include "reel/capture/passes.h"
+#include "reel/compiler/passes/passes.h"
 
 namespace reel::detail::capture {
 

@@ -48,4 +48,4 @@ target_link_libraries(reel PRIVATE CUDA::cudart CUDA::cublasLt CUDA::nvrtc CUDNN
 
 # cudnn-frontend takes a minute to compile, so only this one file sees it.
 include(cmake/cudnn_frontend.cmake)
-set_source_files_properties(tensor/cuda/frontend.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${REEL_CUDNN_FRONTEND_INCLUDE};-O1")
+set_source_files_properties(ops/attention/cuda/frontend.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${REEL_CUDNN_FRONTEND_INCLUDE};-O1")

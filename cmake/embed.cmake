@@ -4,7 +4,7 @@ foreach(path IN LISTS FILES)
   file(READ ${path} text)
   string(APPEND entries "      {\"reel/${path}\", R\"embedded(${text})embedded\"},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"reel/tensor/cuda/embedded.h\"
+file(WRITE ${OUTPUT} "#include \"reel/backend/cuda/embedded.h\"
 
 #pragma GCC diagnostic ignored \"-Woverlength-strings\"
 

@@ -1,5 +1,5 @@
 # The library: every source file in these folders. Adding a file needs no change here.
-set(REEL_FOLDERS tensor autograd ops nn optim io data capture)
+set(REEL_FOLDERS tensor runtime compiler backend autograd ops capture nn optim io data)
 
 # Sources say #include "reel/ops/conv/conv.h", as they do once installed; links make that true in the build tree.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/reel)
@@ -11,12 +11,12 @@ foreach(folder IN LISTS REEL_FOLDERS)
   list(APPEND REEL_SOURCES ${found})
 endforeach()
 
-# A file's name says what it is for: cuda.cmake takes the GPU's sources and the ones that NVRTC includes.
+# cuda.cmake takes what is in a folder named cuda, and the headers that NVRTC includes.
 set(REEL_EMBEDDED_SOURCES ${REEL_SOURCES})
 list(FILTER REEL_EMBEDDED_SOURCES INCLUDE REGEX "\\.(kernel\\.h|cuh)$")
 list(FILTER REEL_SOURCES INCLUDE REGEX "\\.(cpp|cu)$")
 set(REEL_GPU_SOURCES ${REEL_SOURCES})
-set(gpu_only "/cuda/|(cuda|cudnn|cublas)[a-z_]*\\.cpp$|\\.cu$")
+set(gpu_only "/cuda/")
 list(FILTER REEL_GPU_SOURCES INCLUDE REGEX "${gpu_only}")
 list(FILTER REEL_SOURCES EXCLUDE REGEX "${gpu_only}")
 
@@ -30,7 +30,7 @@ target_include_directories(reel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/i
                                        $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:include>)
 # Without this, nvcc cannot compile fmt 9 as C++20.
 target_compile_definitions(reel INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
-set_source_files_properties(tensor/system.cpp PROPERTIES COMPILE_DEFINITIONS REEL_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(runtime/system.cpp PROPERTIES COMPILE_DEFINITIONS REEL_VERSION="${PROJECT_VERSION}")
 reel_enable_warnings(reel)
 
 # Neither errno nor floating-point traps are used, and without them loops with calls and branches vectorise.

@@ -7,12 +7,12 @@
 
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/grad_mode.h"
+#include "reel/backend/portable/philox.kernel.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/data/uploader.h"
 #include "reel/data/workers.h"
-#include "reel/tensor/job.h"
-#include "reel/tensor/kernel/philox.kernel.h"
-#include "reel/tensor/observer.h"
-#include "reel/tensor/raw.h"
+#include "reel/runtime/job.h"
+#include "reel/runtime/observer.h"
 
 namespace reel::detail {
 namespace {

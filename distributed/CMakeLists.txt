@@ -10,7 +10,7 @@ if(NOT MPI_CXX_FOUND)
 endif()
 
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include/reel/distributed SYMBOLIC)
-add_library(reel_distributed SHARED data_parallel.cpp nccl.cpp session.cpp world.cpp)
+add_library(reel_distributed SHARED data_parallel.cpp cuda/nccl.cpp session.cpp world.cpp)
 add_library(reel::distributed ALIAS reel_distributed)
 get_target_property(soversion reel SOVERSION)
 set_target_properties(reel_distributed PROPERTIES EXPORT_NAME distributed VERSION ${PROJECT_VERSION} SOVERSION ${soversion}

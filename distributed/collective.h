@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reel/tensor/primitive.h"
+#include "reel/runtime/primitive.h"
 
 namespace reel::detail {
 

@@ -4,12 +4,12 @@
 
 #include "reel/autograd/grad_mode.h"
 #include "reel/autograd/listener.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/distributed/collective.h"
 #include "reel/distributed/session.h"
 #include "reel/ops/multi_tensor/multi_tensor.h"
 #include "reel/ops/multi_tensor/scaled_copy.kernel.h"
-#include "reel/tensor/raw.h"
-#include "reel/tensor/watch.h"
+#include "reel/runtime/watch.h"
 
 namespace reel {
 namespace detail {
@@ -130,7 +130,7 @@ class Averaging final : public BackwardListener::Pass {
         is_running_(is_running) {
     for (Bucket& bucket : buckets_) {
       for (const Tensor& parameter : bucket.members) {
-        const Node* leaf = gradient_holder(parameter.impl());
+        const TapeNode* leaf = gradient_holder(parameter.impl());
         if (leaves.contains(leaf) && bucket_of_.emplace(leaf, &bucket).second) ++bucket.awaited;
       }
     }
@@ -148,7 +148,7 @@ class Averaging final : public BackwardListener::Pass {
   Averaging(const Averaging&) = delete;
   Averaging& operator=(const Averaging&) = delete;
 
-  void on_complete(const Node& leaf) override {
+  void on_complete(const TapeNode& leaf) override {
     const auto found = bucket_of_.find(&leaf);
     if (found == bucket_of_.end()) return;
     --found->second->awaited;
@@ -206,7 +206,7 @@ class Averaging final : public BackwardListener::Pass {
   std::vector<Tensor> buffers_;
   double bucket_bytes_;
   bool& is_running_;
-  std::unordered_map<const Node*, Bucket*> bucket_of_;
+  std::unordered_map<const TapeNode*, Bucket*> bucket_of_;
   size_t sent_ = 0;
   size_t received_ = 0;
 };

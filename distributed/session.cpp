@@ -8,7 +8,7 @@
 #include <cstdlib>
 
 #include "reel/distributed/collective.h"
-#include "reel/tensor/raw.h"
+#include "reel/runtime/allocate.h"
 
 // Joining, watching and leaving a job, and the collectives of CPU tensors: all that calls MPI.
 namespace reel::detail {

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "reel/tensor/job.h"
+#include "reel/runtime/job.h"
 #include "reel/tensor/tensor.h"
 
 namespace reel::detail {

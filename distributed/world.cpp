@@ -4,12 +4,12 @@
 #include <cstdlib>
 #include <exception>
 
+#include "reel/compiler/expr/copy.h"
 #include "reel/distributed/collective.h"
 #include "reel/distributed/session.h"
 #include "reel/ops/elementwise/elementwise.h"
+#include "reel/runtime/watch.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
-#include "reel/tensor/watch.h"
 
 namespace reel {
 namespace detail {

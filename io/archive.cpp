@@ -4,9 +4,9 @@
 #include <bit>
 #include <cstring>
 
+#include "reel/compiler/expr/copy.h"
 #include "reel/io/formats/formats.h"
-#include "reel/tensor/observer.h"
-#include "reel/tensor/raw.h"
+#include "reel/runtime/observer.h"
 
 namespace reel::detail {
 namespace {

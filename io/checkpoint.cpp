@@ -4,10 +4,10 @@
 #include <charconv>
 
 #include "reel/autograd/grad_mode.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/io/formats/formats.h"
 #include "reel/io/streaming.h"
-#include "reel/tensor/job.h"
-#include "reel/tensor/raw.h"
+#include "reel/runtime/job.h"
 
 namespace reel::io {
 namespace {

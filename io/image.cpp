@@ -1,11 +1,11 @@
 #include "reel/io/image.h"
 
+#include "reel/compiler/expr/formula.h"
 #include "reel/io/archive.h"
 #include "reel/io/formats/pixels.h"
+#include "reel/runtime/allocate.h"
+#include "reel/runtime/observer.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/expression/formula.h"
-#include "reel/tensor/observer.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace detail {

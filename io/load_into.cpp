@@ -1,7 +1,7 @@
 #include "reel/io/load_into.h"
 
+#include "reel/compiler/expr/copy.h"
 #include "reel/io/streaming.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace detail {

@@ -11,13 +11,13 @@ ParameterCheck check_parameters(const Module& model, const Tensor& loss) {
   detail::check_defined(op, "loss", loss);
   const auto node_of = [](const Tensor& tensor) { return detail::node_of(detail::edge_of(tensor)); };
   const NamedTensors parameters = model.named_parameters();
-  std::unordered_set<const detail::Node*> registered;
+  std::unordered_set<const detail::TapeNode*> registered;
   for (const auto& [name, parameter] : parameters) registered.insert(node_of(parameter));
 
   ParameterCheck check;
-  std::unordered_set<const detail::Node*> reached;
+  std::unordered_set<const detail::TapeNode*> reached;
   std::vector<const detail::Entry*> open;
-  const auto reach = [&](const detail::Node* node, const std::string& user) {
+  const auto reach = [&](const detail::TapeNode* node, const std::string& user) {
     if (node == nullptr || !reached.insert(node).second) return;
     if (!node->is_leaf) {
       open.push_back(static_cast<const detail::Entry*>(node));

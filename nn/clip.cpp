@@ -5,8 +5,8 @@
 
 #include "reel/nn/clip.kernel.h"
 #include "reel/ops/multi_tensor/multi_tensor.h"
+#include "reel/runtime/allocate.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel::nn {
 namespace {

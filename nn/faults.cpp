@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "reel/tensor/raw.h"
+#include "reel/compiler/expr/copy.h"
 
 namespace reel::detail {
 namespace {

@@ -5,11 +5,11 @@
 #include <numbers>
 
 #include "reel/autograd/grad_mode.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/elementwise/elementwise.h"
 #include "reel/ops/random/random.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel::nn {
 namespace {

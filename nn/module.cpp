@@ -4,12 +4,12 @@
 
 #include "reel/autograd/grad_mode.h"
 #include "reel/autograd/views.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/nn/faults.h"
 #include "reel/nn/gradients.h"
 #include "reel/nn/init.h"
 #include "reel/nn/slot.h"
-#include "reel/tensor/raw.h"
-#include "reel/tensor/watch.h"
+#include "reel/runtime/watch.h"
 
 namespace reel {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "reel/tensor/expression/formula.h"
-#include "reel/tensor/raw.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/compiler/expr/formula.h"
 
 // Getting a layer's tensors ready for a formula or a vendor call.
 namespace reel::detail {

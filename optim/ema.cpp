@@ -2,11 +2,11 @@
 
 #include <unordered_map>
 
+#include "reel/compiler/expr/copy.h"
 #include "reel/nn/faults.h"
 #include "reel/ops/multi_tensor/multi_tensor.h"
 #include "reel/optim/rules.kernel.h"
 #include "reel/optim/state.h"
-#include "reel/tensor/raw.h"
 
 namespace reel::optim {
 

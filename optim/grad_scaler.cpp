@@ -2,11 +2,11 @@
 
 #include <limits>
 
+#include "reel/compiler/expr/copy.h"
 #include "reel/nn/faults.h"
 #include "reel/ops/multi_tensor/multi_tensor.h"
 #include "reel/optim/grad_scaler.kernel.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "reel/backend/portable/view.kernel.h"
 #include "reel/ops/multi_tensor/rule.kernel.h"
-#include "reel/tensor/kernel/view.kernel.h"
 
 namespace reel::detail {
 

@@ -7,9 +7,9 @@
 #include "reel/nn/faults.h"
 #include "reel/nn/gradients.h"
 #include "reel/optim/state.h"
+#include "reel/runtime/observer.h"
+#include "reel/runtime/watch.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/observer.h"
-#include "reel/tensor/watch.h"
 
 namespace reel {
 

@@ -6,8 +6,8 @@
 #include <numbers>
 
 #include "reel/nn/faults.h"
+#include "reel/runtime/observer.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/observer.h"
 
 namespace reel::optim {
 namespace {

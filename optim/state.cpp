@@ -1,6 +1,6 @@
 #include "reel/optim/state.h"
 
-#include "reel/tensor/raw.h"
+#include "reel/compiler/expr/copy.h"
 
 namespace reel::detail {
 namespace {

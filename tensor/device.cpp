@@ -1,29 +1,8 @@
 #include "reel/tensor/device.h"
 
 #include <charconv>
-#include <cstdlib>
-
-#include "reel/tensor/cuda/backend.h"
-#include "reel/tensor/observer.h"
 
 namespace reel {
-namespace {
-
-thread_local std::optional<Device> guarded_default;
-
-Device process_default() {
-  const char* name = std::getenv("REEL_DEVICE");
-  if (name == nullptr || *name == '\0') return gpu::is_available() ? Device::cuda() : Device::cpu();
-  try {
-    const Device device(name);
-    detail::check_available(device);
-    return device;
-  } catch (const Error& error) {
-    detail::fail("REEL_DEVICE", "{}", error.what());
-  }
-}
-
-}  // namespace
 
 Device::Device(std::string_view name) {
   if (name == "cpu") return;
@@ -44,41 +23,5 @@ Device Device::cuda(int index) {
 }
 
 std::string to_string(Device device) { return device.is_cpu() ? "cpu" : fmt::format("cuda:{}", device.index()); }
-
-Device default_device() {
-  if (guarded_default) return *guarded_default;
-  static const Device device = process_default();
-  return device;
-}
-
-DefaultDevice::DefaultDevice(Device device) : previous_(guarded_default) {
-  detail::check_available(device);
-  guarded_default = device;
-}
-
-DefaultDevice::~DefaultDevice() { guarded_default = previous_; }
-
-void synchronize(Device device) {
-  detail::check_available(device);
-  detail::note_host_effect("synchronize", "wait after the step");
-  if constexpr (detail::with_cuda) {
-    if (device.is_cuda()) detail::cuda::wait(device);
-  }
-}
-
-bool gpu::is_available() { return device_count() > 0; }
-
-int gpu::device_count() {
-  if constexpr (detail::with_cuda) return detail::cuda::count_devices();
-  return 0;
-}
-
-void detail::check_available(Device device) {
-  if (device.is_cpu() || device.index() < gpu::device_count()) return;
-  if (gpu::is_available()) fail("device", "{} does not exist: this machine has {} GPU(s)", device, gpu::device_count());
-  std::string reason = "this build of reel has no CUDA back end (configure with -DREEL_CUDA=ON)";
-  if constexpr (with_cuda) reason = cuda::absence_reason();
-  fail("device", "{} is not available: {}", device, reason);
-}
 
 }  // namespace reel

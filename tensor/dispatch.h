@@ -1,7 +1,7 @@
 #pragma once
 
 #include "reel/tensor/dtype.h"
-#include "reel/tensor/kernel/half.kernel.h"
+#include "reel/tensor/half.kernel.h"
 
 // From a dtype to its C++ type: `dispatch_floating(dtype, [&]<class T>() { ... })`.
 namespace reel::detail {

@@ -12,20 +12,61 @@ namespace reel {
 enum class DType : uint8_t { bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64 };
 using enum DType;
 
-/// Bytes per element.
-[[nodiscard]] constexpr int64_t element_size(DType dtype) {
-  constexpr int64_t sizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
-  return sizes[static_cast<int>(dtype)];
+namespace detail {
+
+/// In the order of promotion.
+enum class NumberKind : uint8_t { boolean, integer, real };
+
+struct DTypeInfo {
+  const char* name;
+  const char* cpp_type;  ///< as kernel source spells it
+  int bytes;
+  NumberKind kind;
+  bool is_signed;
+  int digits;         ///< binary digits of precision, as in std::numeric_limits
+  int exponent_bits;  ///< 0 unless it is real
+  DType math;         ///< the type in which arithmetic on it is done
+};
+
+/// One row for each DType, in its order. Within a kind, narrower types come first.
+inline constexpr DTypeInfo dtype_table[] = {
+    {"bool", "bool", 1, NumberKind::boolean, false, 1, 0, bool_},
+    {"uint8", "uint8_t", 1, NumberKind::integer, false, 8, 0, int64},
+    {"int8", "int8_t", 1, NumberKind::integer, true, 7, 0, int64},
+    {"int16", "int16_t", 2, NumberKind::integer, true, 15, 0, int64},
+    {"int32", "int32_t", 4, NumberKind::integer, true, 31, 0, int64},
+    {"int64", "int64_t", 8, NumberKind::integer, true, 63, 0, int64},
+    {"float16", "Float16", 2, NumberKind::real, true, 11, 5, float32},
+    {"bfloat16", "BFloat16", 2, NumberKind::real, true, 8, 8, float32},
+    {"float32", "float", 4, NumberKind::real, true, 24, 8, float32},
+    {"float64", "double", 8, NumberKind::real, true, 53, 11, float64},
+};
+
+constexpr const DTypeInfo& info_of(DType dtype) { return dtype_table[static_cast<int>(dtype)]; }
+
+/// For two types of one kind: whether `wide` can represent every value of `narrow`.
+constexpr bool can_represent(const DTypeInfo& wide, const DTypeInfo& narrow) {
+  return wide.digits >= narrow.digits && wide.exponent_bits >= narrow.exponent_bits &&
+         (wide.is_signed || !narrow.is_signed);
 }
 
-[[nodiscard]] constexpr bool is_floating_point(DType dtype) { return dtype >= float16; }
+}  // namespace detail
+
+/// Bytes per element.
+[[nodiscard]] constexpr int64_t element_size(DType dtype) { return detail::info_of(dtype).bytes; }
+
+[[nodiscard]] constexpr bool is_floating_point(DType dtype) {
+  return detail::info_of(dtype).kind == detail::NumberKind::real;
+}
 
 /// The smallest type that holds both, by PyTorch's rules.
 [[nodiscard]] constexpr DType promote_types(DType a, DType b) {
-  const DType low = a < b ? a : b;
-  const DType high = a < b ? b : a;
-  if (low == uint8 && high == int8) return int16;
-  return low == float16 && high == bfloat16 ? float32 : high;
+  const detail::DTypeInfo& first = detail::info_of(a);
+  const detail::DTypeInfo& second = detail::info_of(b);
+  if (a == b || first.kind != second.kind) return first.kind > second.kind ? a : b;
+  const detail::DTypeInfo* both = detail::dtype_table;
+  while (both->kind != first.kind || !can_represent(*both, first) || !can_represent(*both, second)) ++both;
+  return static_cast<DType>(both - detail::dtype_table);
 }
 
 /// "float32", "bool" and so on.
@@ -33,13 +74,10 @@ using enum DType;
 
 namespace detail {
 
-constexpr bool is_half(DType dtype) { return dtype == float16 || dtype == bfloat16; }
+constexpr bool is_half(DType dtype) { return is_floating_point(dtype) && element_size(dtype) == 2; }
 
 /// The type in which arithmetic on `dtype` is done: float32 for the half types, int64 for all integers.
-constexpr DType math_dtype(DType dtype) {
-  if (is_floating_point(dtype)) return dtype == float64 ? float64 : float32;
-  return dtype == bool_ ? bool_ : int64;
-}
+constexpr DType math_dtype(DType dtype) { return info_of(dtype).math; }
 
 struct Float16;
 struct BFloat16;

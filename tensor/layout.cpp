@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "reel/tensor/dimension_order.h"
-
 namespace reel::detail {
 namespace {
 

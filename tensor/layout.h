@@ -16,6 +16,9 @@ Dims wrap_dims(std::string_view op, const Dims& dims, int64_t rank);
 /// Refuses negative sizes, and shapes whose bytes would overflow.
 void check_shape(std::string_view op, const Shape& shape);
 
+/// The dimensions of `shape`, innermost first. The first model with strides for both decides the order of two.
+Dims dimension_order(const Shape& shape, std::span<const Strides> models);
+
 Strides contiguous_strides(const Shape& shape);
 Strides strides_for(std::string_view op, const Shape& shape, MemoryFormat format);
 /// Dense strides for `shape` that order its dimensions as `model` does. Broadcast dimensions keep their place.

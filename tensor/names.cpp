@@ -3,11 +3,7 @@
 
 namespace reel {
 
-std::string to_string(DType dtype) {
-  constexpr const char* names[] = {"bool",  "uint8",   "int8",     "int16",   "int32",
-                                   "int64", "float16", "bfloat16", "float32", "float64"};
-  return names[static_cast<int>(dtype)];
-}
+std::string to_string(DType dtype) { return detail::info_of(dtype).name; }
 
 std::string to_string(const Shape& shape) {
   std::string text;

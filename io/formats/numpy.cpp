@@ -4,8 +4,8 @@
 
 #include "reel/io/formats/formats.h"
 #include "reel/io/formats/zip.h"
+#include "reel/runtime/primitive.h"
 #include "reel/tensor/layout.h"
-#include "reel/tensor/primitive.h"
 
 namespace reel::detail {
 namespace {

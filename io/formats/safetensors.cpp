@@ -3,8 +3,8 @@
 
 #include "reel/io/formats/formats.h"
 #include "reel/io/formats/json.h"
+#include "reel/runtime/primitive.h"
 #include "reel/tensor/layout.h"
-#include "reel/tensor/primitive.h"
 
 namespace reel::detail {
 namespace {

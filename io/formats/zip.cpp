@@ -8,7 +8,7 @@
 #include <exception>
 
 #include "reel/io/archive.h"
-#include "reel/tensor/primitive.h"
+#include "reel/runtime/primitive.h"
 
 namespace reel::detail {
 namespace {

@@ -3,8 +3,8 @@
 #include <numbers>
 
 #include "reel/autograd/apply.h"
+#include "reel/ops/activation/routes.h"
 #include "reel/ops/activation/scalar.h"
-#include "reel/ops/activation/vendor.h"
 #include "reel/tensor/checks.h"
 
 namespace reel {

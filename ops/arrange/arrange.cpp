@@ -5,14 +5,14 @@
 
 #include "reel/autograd/apply.h"
 #include "reel/autograd/views.h"
+#include "reel/backend/portable/launch.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/arrange/flip.kernel.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/elementwise/require.h"
-#include "reel/ops/sort/sort.h"
+#include "reel/ops/order/rows.h"
+#include "reel/runtime/observer.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/kernel/launch.h"
-#include "reel/tensor/observer.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 
@@ -105,7 +105,8 @@ Tensor interleaved_by_counts(const Tensor& input, int64_t dim, const Tensor& rep
     total = counts.sum().item<int64_t>();
   }
   const Tensor ends = counts.to(input.device()).cumsum(0);
-  return input.index_select(dim, searchsorted(ends, arange(*total, {.device = input.device()}), {.right = true}));
+  return input.index_select(dim,
+                            search_rows("repeat_interleave", ends, arange(*total, {.device = input.device()}), true));
 }
 
 struct Reversal {

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "reel/autograd/record.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/arrange/arrange.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 

@@ -3,8 +3,8 @@
 #include <limits>
 #include <string_view>
 
+#include "reel/compiler/expr/formula.h"
 #include "reel/ops/attention/attention.h"
-#include "reel/tensor/expression/formula.h"
 
 namespace reel::detail {
 

@@ -4,11 +4,11 @@
 
 #include "reel/autograd/apply.h"
 #include "reel/autograd/views.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/conv/primitive.h"
 #include "reel/ops/pad/pad.h"
 #include "reel/ops/window/window.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <mutex>
 
+#include "reel/runtime/watch.h"
 #include "reel/tensor/checks.h"
 #include "reel/tensor/settings.h"
-#include "reel/tensor/watch.h"
 
 namespace reel {
 namespace {

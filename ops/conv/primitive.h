@@ -2,9 +2,9 @@
 
 #include <vector>
 
+#include "reel/compiler/expr/epilogue.h"
 #include "reel/ops/conv/conv.h"
 #include "reel/ops/conv/direct.kernel.h"
-#include "reel/tensor/expression/epilogue.h"
 
 namespace reel::detail {
 

@@ -1,9 +1,10 @@
 // Copies between dtypes, devices and layouts, and writes that replace all of a tensor.
+#include "reel/compiler/expr/copy.h"
+
 #include "reel/autograd/views.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/creation/factory.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
+#include "reel/compiler/expr/copy.h"
+#include "reel/compiler/expr/formula.h"
 #include "reel/ops/creation/factory.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/expression/formula.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "reel/runtime/allocate.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel::detail {
 namespace {
@@ -44,9 +44,8 @@ Tensor uninitialized_like(std::string_view op, const Tensor& model, const Tensor
 }
 
 double largest_finite(DType dtype) {
-  if (dtype == float16) return 65504;
-  if (dtype == bfloat16) return 0x1.FEp127;
-  return dtype == float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+  const DTypeInfo& info = info_of(dtype);
+  return std::ldexp(1 - std::ldexp(1.0, -info.digits), 1 << (info.exponent_bits - 1));
 }
 
 void check_fits(std::string_view op, Scalar value, DType dtype) {

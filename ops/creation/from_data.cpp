@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/creation/factory.h"
+#include "reel/runtime/primitive.h"
 #include "reel/tensor/dispatch.h"
-#include "reel/tensor/primitive.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace detail {

@@ -4,12 +4,12 @@
 
 #include "reel/autograd/apply.h"
 #include "reel/autograd/views.h"
+#include "reel/backend/portable/launch.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/ctc/batch.h"
 #include "reel/ops/ctc/ctc.kernel.h"
 #include "reel/ops/rnn/lengths.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/kernel/launch.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace detail::ctc {

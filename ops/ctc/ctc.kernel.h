@@ -1,7 +1,7 @@
 #pragma once
 
-#include "reel/tensor/kernel/math.kernel.h"
-#include "reel/tensor/kernel/view.kernel.h"
+#include "reel/backend/portable/math.kernel.h"
+#include "reel/backend/portable/view.kernel.h"
 
 // A target of n labels has 2n + 1 states: its labels, with a blank before, between and after them. The states of all
 // samples lie side by side in one row per step, so the memory needed is known without reading the lengths.

@@ -3,10 +3,10 @@
 #include <limits>
 #include <map>
 
+#include "reel/backend/cpu/parallel.h"
 #include "reel/ops/ctc/batch.h"
 #include "reel/ops/ctc/ctc.h"
 #include "reel/ops/rnn/lengths.h"
-#include "reel/tensor/cpu/parallel.h"
 
 namespace reel {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <dlpack/dlpack.h>
 
+#include "reel/runtime/allocate.h"
+#include "reel/runtime/observer.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/observer.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace {

@@ -4,11 +4,11 @@
 
 #include "reel/autograd/views.h"
 #include "reel/ops/custom/names.h"
+#include "reel/runtime/primitive.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/primitive.h"
 
 #if REEL_WITH_CUDA
-#include "reel/tensor/cuda/runtime.h"
+#include "reel/backend/cuda/runtime.h"
 #endif
 
 namespace reel::detail {

@@ -1,7 +1,7 @@
 #include "reel/ops/custom/names.h"
 
+#include "reel/runtime/intern.h"
 #include "reel/tensor/error.h"
-#include "reel/tensor/intern.h"
 
 namespace reel::detail {
 

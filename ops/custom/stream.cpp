@@ -1,9 +1,9 @@
 #include "reel/ops/custom/stream.h"
 
-#include "reel/tensor/observer.h"
+#include "reel/runtime/observer.h"
 
 #if REEL_WITH_CUDA
-#include "reel/tensor/cuda/runtime.h"
+#include "reel/backend/cuda/runtime.h"
 #endif
 
 namespace reel::gpu {

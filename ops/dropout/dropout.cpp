@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "reel/autograd/apply.h"
-#include "reel/ops/dropout/cudnn.h"
+#include "reel/ops/dropout/routes.h"
 #include "reel/tensor/checks.h"
 
 namespace reel {

@@ -2,7 +2,7 @@
 #include "reel/ops/elementwise/elementwise.h"
 #include "reel/ops/elementwise/typing.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/kernel/half.kernel.h"
+#include "reel/tensor/half.kernel.h"
 
 namespace reel {
 

@@ -1,7 +1,7 @@
 #include "reel/ops/elementwise/require.h"
 
+#include "reel/backend/portable/launch.h"
 #include "reel/ops/elementwise/require.kernel.h"
-#include "reel/tensor/kernel/launch.h"
 
 namespace reel::detail {
 

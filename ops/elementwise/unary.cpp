@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "reel/ops/activation/vendor.h"
+#include "reel/ops/activation/routes.h"
 #include "reel/ops/creation/factory.h"
 #include "reel/ops/elementwise/elementwise.h"
 #include "reel/ops/elementwise/typing.h"

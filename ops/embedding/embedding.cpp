@@ -1,11 +1,11 @@
 #include "reel/ops/embedding/embedding.h"
 
 #include "reel/autograd/views.h"
+#include "reel/compiler/expr/formula.h"
 #include "reel/ops/index/selection.h"
 #include "reel/ops/reduce/reduce.h"
+#include "reel/runtime/allocate.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/expression/formula.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace {

@@ -4,14 +4,14 @@
 #include <cmath>
 
 #include "reel/autograd/apply.h"
+#include "reel/backend/portable/launch.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/arrange/arrange.h"
 #include "reel/ops/image/image.kernel.h"
 #include "reel/ops/interpolate/interpolate.h"
 #include "reel/ops/pad/pad.h"
 #include "reel/ops/random/random.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/kernel/launch.h"
-#include "reel/tensor/raw.h"
 
 // None of these ops has an autocast policy: they keep their input's dtype.
 namespace reel::vision {

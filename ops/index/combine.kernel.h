@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reel/tensor/kernel/base.kernel.h"
+#include "reel/tensor/base.kernel.h"
 
 namespace reel::detail {
 

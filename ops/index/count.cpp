@@ -1,15 +1,15 @@
 // The ops that find or count values. The shapes of their results depend on the data.
 #include <algorithm>
 
+#include "reel/backend/portable/launch.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/compiler/expr/formula.h"
 #include "reel/ops/index/index.h"
 #include "reel/ops/index/nonzero.kernel.h"
 #include "reel/ops/index/selection.h"
 #include "reel/ops/scan/scan.h"
+#include "reel/runtime/observer.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/expression/formula.h"
-#include "reel/tensor/kernel/launch.h"
-#include "reel/tensor/observer.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 

@@ -2,8 +2,8 @@
 #include "reel/autograd/apply.h"
 #include "reel/ops/index/index.h"
 #include "reel/ops/index/selection.h"
+#include "reel/runtime/allocate.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace {

@@ -6,8 +6,8 @@
 #include "reel/autograd/apply.h"
 #include "reel/autograd/views.h"
 #include "reel/ops/index/selection.h"
+#include "reel/runtime/allocate.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reel/tensor/kernel/view.kernel.h"
+#include "reel/backend/portable/view.kernel.h"
 
 // Listing the true elements of a mask: count those of each chunk, add up the counts, and let each chunk write its own.
 namespace reel::detail::indexing {

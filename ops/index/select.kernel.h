@@ -1,8 +1,8 @@
 #pragma once
 
+#include "reel/backend/portable/math.kernel.h"
+#include "reel/backend/portable/view.kernel.h"
 #include "reel/ops/index/combine.kernel.h"
-#include "reel/tensor/kernel/math.kernel.h"
-#include "reel/tensor/kernel/view.kernel.h"
 
 // The kernels behind all indexing with tensors. They move elements between a table, in which a tensor of positions
 // picks the place, and a dense selection of values.

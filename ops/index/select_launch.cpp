@@ -1,11 +1,11 @@
 // Picks and launches the kernel for a Selection.
 #include <bit>
 
+#include "reel/backend/portable/launch.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/index/select.kernel.h"
 #include "reel/ops/index/selection.h"
-#include "reel/ops/sort/rows.h"
-#include "reel/tensor/kernel/launch.h"
-#include "reel/tensor/raw.h"
+#include "reel/ops/order/rows.h"
 #include "reel/tensor/settings.h"
 
 namespace reel::detail {

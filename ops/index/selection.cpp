@@ -2,8 +2,8 @@
 
 #include "reel/autograd/apply.h"
 #include "reel/autograd/views.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel::detail {
 namespace {

@@ -5,13 +5,13 @@
 
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/record.h"
+#include "reel/backend/portable/launch.h"
 #include "reel/ops/interpolate/resample.kernel.h"
 #include "reel/ops/pool/pool.h"
 #include "reel/ops/window/remap.h"
 #include "reel/ops/window/window.h"
+#include "reel/runtime/allocate.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/kernel/launch.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace {

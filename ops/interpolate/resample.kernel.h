@@ -1,8 +1,8 @@
 #pragma once
 
+#include "reel/backend/portable/math.kernel.h"
+#include "reel/backend/portable/view.kernel.h"
 #include "reel/ops/window/lanes.kernel.h"
-#include "reel/tensor/kernel/math.kernel.h"
-#include "reel/tensor/kernel/view.kernel.h"
 
 // Linear and cubic resizing along one dimension is a product with a banded matrix. One kernel tabulates the band, or
 // its transpose's for the backward pass, and another applies it.

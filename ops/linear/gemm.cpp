@@ -2,12 +2,12 @@
 
 #include <utility>
 
+#include "reel/backend/portable/launch.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/compiler/expr/formula.h"
 #include "reel/ops/activation/scalar.h"
 #include "reel/ops/linear/integer.kernel.h"
 #include "reel/ops/linear/primitive.h"
-#include "reel/tensor/expression/formula.h"
-#include "reel/tensor/kernel/launch.h"
-#include "reel/tensor/raw.h"
 
 namespace reel::detail {
 namespace {

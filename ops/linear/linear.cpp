@@ -4,9 +4,9 @@
 
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/record.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/linear/gemm.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace {

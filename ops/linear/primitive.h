@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "reel/tensor/expression/epilogue.h"
-#include "reel/tensor/strided_writer.h"
+#include "reel/compiler/expr/epilogue.h"
+#include "reel/runtime/strided_writer.h"
 
 namespace reel::detail {
 

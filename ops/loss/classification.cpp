@@ -4,7 +4,7 @@
 #include "reel/ops/loss/loss.h"
 #include "reel/ops/loss/reduction.h"
 #include "reel/ops/operands.h"
-#include "reel/tensor/watch.h"
+#include "reel/runtime/watch.h"
 
 namespace reel {
 

@@ -1,14 +1,14 @@
 #include "reel/ops/lrn/lrn.h"
 
 #include "reel/autograd/record.h"
+#include "reel/backend/cpu/parallel.h"
 #include "reel/ops/lrn/primitive.h"
 #include "reel/ops/pad/pad.h"
 #include "reel/ops/pool/pool.h"
 #include "reel/ops/window/window.h"
+#include "reel/runtime/allocate.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/cpu/parallel.h"
 #include "reel/tensor/dispatch.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace {

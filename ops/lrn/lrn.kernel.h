@@ -1,7 +1,7 @@
 #pragma once
 
+#include "reel/backend/portable/math.kernel.h"
 #include "reel/ops/window/lanes.kernel.h"
-#include "reel/tensor/kernel/math.kernel.h"
 
 // Local response normalisation of an array [outer, channels, inner], for both devices. A thread takes a run of
 // channels and keeps it, with the runs on both sides, in registers. The backward pass computes the denominators again,

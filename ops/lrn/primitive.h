@@ -1,8 +1,8 @@
 #pragma once
 
+#include "reel/compiler/expr/epilogue.h"
 #include "reel/ops/lrn/lrn.h"
 #include "reel/ops/lrn/lrn.kernel.h"
-#include "reel/tensor/expression/epilogue.h"
 
 namespace reel::detail {
 

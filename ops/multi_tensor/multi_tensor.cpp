@@ -1,8 +1,8 @@
 #include "reel/ops/multi_tensor/multi_tensor.h"
 
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/multi_tensor/primitive.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel::detail {
 namespace {

@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
+#include "reel/backend/cpu/parallel.h"
+#include "reel/backend/portable/launch.h"
 #include "reel/ops/multi_tensor/rule.kernel.h"
-#include "reel/tensor/cpu/parallel.h"
-#include "reel/tensor/kernel/launch.h"
 
 // Elementwise work on many tensors in one launch: optimizer steps, averaging, clipping and unscaling.
 namespace reel::detail {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "reel/ops/multi_tensor/multi_tensor.h"
-#include "reel/tensor/mirror.h"
+#include "reel/runtime/mirror.h"
 
 namespace reel::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reel/tensor/kernel/math.kernel.h"
+#include "reel/backend/portable/math.kernel.h"
 
 // A rule says what happens to one element of several tensors of one shape, its streams: a parameter, its gradient and
 // their moments, say. It is written once for both devices, as a template over the type in which it computes:

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reel/tensor/expression/formula.h"
+#include "reel/compiler/expr/formula.h"
 
 // What all norms share: (x - mean) * scale * weight + bias over rows, where scale = 1 / sqrt(variance + eps).
 namespace reel::detail {

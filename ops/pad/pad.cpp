@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "reel/autograd/record.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/window/remap.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "reel/autograd/views.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/pool/primitive.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "reel/backend/portable/math.kernel.h"
 #include "reel/ops/window/lanes.kernel.h"
-#include "reel/tensor/kernel/math.kernel.h"
 
 // Pooling of arrays [outer, depth, height, width, inner], for both devices. Every element is written by one thread, so
 // backward passes gather from the windows that cover an element, and need neither zeroing nor atomics.

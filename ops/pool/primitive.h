@@ -1,8 +1,8 @@
 #pragma once
 
+#include "reel/compiler/expr/epilogue.h"
 #include "reel/ops/pool/pool.kernel.h"
 #include "reel/ops/window/window.h"
-#include "reel/tensor/expression/epilogue.h"
 
 namespace reel::detail {
 

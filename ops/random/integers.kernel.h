@@ -1,7 +1,7 @@
 #pragma once
 
-#include "reel/tensor/kernel/philox.kernel.h"
-#include "reel/tensor/kernel/view.kernel.h"
+#include "reel/backend/portable/philox.kernel.h"
+#include "reel/backend/portable/view.kernel.h"
 
 namespace reel::detail {
 

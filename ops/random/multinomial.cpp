@@ -1,10 +1,10 @@
 #include <cmath>
 
+#include "reel/compiler/expr/formula.h"
 #include "reel/ops/elementwise/require.h"
 #include "reel/ops/random/random.h"
 #include "reel/ops/sort/sort.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/expression/formula.h"
 
 namespace reel {
 

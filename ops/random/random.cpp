@@ -5,15 +5,15 @@
 #include <limits>
 
 #include "reel/autograd/views.h"
+#include "reel/backend/portable/launch.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/compiler/expr/formula.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/creation/factory.h"
 #include "reel/ops/elementwise/require.h"
 #include "reel/ops/random/integers.kernel.h"
 #include "reel/ops/random/sampler.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/expression/formula.h"
-#include "reel/tensor/kernel/launch.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 
@@ -66,16 +66,11 @@ Tensor standard_samples(std::string_view op, Law law, const Tensor& target, cons
   return samples;
 }
 
-int significant_bits(DType dtype) {
-  if (is_half(dtype)) return dtype == float16 ? 11 : 8;
-  return dtype == float32 ? 24 : 53;
-}
-
 /// The largest value of a floating-point dtype that is less than `bound`.
 double just_below(double bound, DType dtype) {
   int exponent = 0;
   const double fraction = std::frexp(std::nextafter(bound, -std::numeric_limits<double>::infinity()), &exponent);
-  const int bits = significant_bits(dtype);
+  const int bits = info_of(dtype).digits;
   return std::ldexp(std::floor(std::ldexp(fraction, bits)), exponent - bits);
 }
 
@@ -120,9 +115,9 @@ void check_holds(std::string_view op, DType dtype, int64_t lowest, int64_t highe
   int64_t most = dtype == bool_ ? 1 : 255;
   int64_t least = 0;
   if (is_floating_point(dtype)) {
-    most = int64_t{1} << significant_bits(dtype);
+    most = int64_t{1} << info_of(dtype).digits;
     least = -most;
-  } else if (dtype > uint8) {
+  } else if (info_of(dtype).is_signed) {
     least = -(int64_t{1} << (8 * element_size(dtype) - 1));
     most = -least - 1;
   }

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "reel/tensor/kernel/philox.kernel.h"
+#include "reel/backend/portable/philox.kernel.h"
 
 // From random words to samples, for both devices. The logarithm and the sine are polynomials of our own: they vectorise
 // on the CPU, and with every product rounded on its own they give the same bits there as on the GPU.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "reel/runtime/allocate.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel::detail {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reel/tensor/kernel/math.kernel.h"
+#include "reel/backend/portable/math.kernel.h"
 
 // One hidden unit over one step, forward and backward. Every own kernel of the recurrent layers is built on this.
 namespace reel::detail::rnn {
@@ -36,20 +36,21 @@ inline float squash(float x) {
 
 /// What a step leaves for its backward pass.
 template <class M>
-struct Trace {
+struct Activations {
   M gate[max_gates];  ///< after their activations
   M extra;            ///< an LSTM's old cell state, or the recurrent input of a GRU's new gate
 };
 
 /// Moves `h` and `c` one step on. `x` and `r` are the gates' inputs from the sequence and from the old state.
 template <class M>
-Trace<M> advance(Cell cell, Clip clip, const M* x, const M* r, M& h, M& c) {
+Activations<M> advance(Cell cell, Clip clip, const M* x, const M* r, M& h, M& c) {
   if (cell == Cell::lstm) {
-    const Trace<M> trace{{logistic(x[0] + r[0]), logistic(x[1] + r[1]), squash(x[2] + r[2]), logistic(x[3] + r[3])}, c};
-    c = trace.gate[1] * c + trace.gate[0] * trace.gate[2];
+    const Activations<M> activations{
+        {logistic(x[0] + r[0]), logistic(x[1] + r[1]), squash(x[2] + r[2]), logistic(x[3] + r[3])}, c};
+    c = activations.gate[1] * c + activations.gate[0] * activations.gate[2];
     c = math::minimum(math::maximum(c, static_cast<M>(clip.min)), static_cast<M>(clip.max));
-    h = trace.gate[3] * squash(c);
-    return trace;
+    h = activations.gate[3] * squash(c);
+    return activations;
   }
   if (cell == Cell::gru) {
     const M reset = logistic(x[0] + r[0]);
@@ -72,15 +73,15 @@ struct GateGradients {
 
 /// Moves `dh` and `dc` one step back. `dh` still lacks what reaches the old state through `r`.
 template <class M>
-GateGradients<M> retreat(Cell cell, Clip clip, const Trace<M>& trace, M old_h, M& dh, M& dc) {
+GateGradients<M> backpropagate(Cell cell, Clip clip, const Activations<M>& activations, M old_h, M& dh, M& dc) {
   if (cell == Cell::lstm) {
-    const auto [in, forget, candidate, out] = trace.gate;
-    const M unclipped = forget * trace.extra + in * candidate;
+    const auto [in, forget, candidate, out] = activations.gate;
+    const M unclipped = forget * activations.extra + in * candidate;
     const M c = math::minimum(math::maximum(unclipped, static_cast<M>(clip.min)), static_cast<M>(clip.max));
     const M squashed = squash(c);
     const M total = c < unclipped || c > unclipped ? 0 : dc + dh * out * (1 - squashed * squashed);
     const M d_in = total * candidate * in * (1 - in);
-    const M d_forget = total * trace.extra * forget * (1 - forget);
+    const M d_forget = total * activations.extra * forget * (1 - forget);
     const M d_candidate = total * in * (1 - candidate * candidate);
     const M d_out = dh * squashed * out * (1 - out);
     dh = 0;
@@ -88,16 +89,16 @@ GateGradients<M> retreat(Cell cell, Clip clip, const Trace<M>& trace, M old_h, M
     return {{d_in, d_forget, d_candidate, d_out}, {d_in, d_forget, d_candidate, d_out}};
   }
   if (cell == Cell::gru) {
-    const M reset = trace.gate[0];
-    const M update = trace.gate[1];
-    const M candidate = trace.gate[2];
+    const M reset = activations.gate[0];
+    const M update = activations.gate[1];
+    const M candidate = activations.gate[2];
     const M d_candidate = dh * (1 - update) * (1 - candidate * candidate);
-    const M d_reset = d_candidate * trace.extra * reset * (1 - reset);
+    const M d_reset = d_candidate * activations.extra * reset * (1 - reset);
     const M d_update = dh * (old_h - candidate) * update * (1 - update);
     dh *= update;
     return {{d_reset, d_update, d_candidate, 0}, {d_reset, d_update, d_candidate * reset, 0}};
   }
-  const M h = trace.gate[0];
+  const M h = activations.gate[0];
   const M d_sum = cell == Cell::tanh ? dh * (1 - h * h) : (cell == Cell::relu && h <= 0 ? 0 : dh);
   dh = 0;
   return {{d_sum, 0, 0, 0}, {d_sum, 0, 0, 0}};

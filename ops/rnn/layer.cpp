@@ -3,7 +3,7 @@
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/backward.h"
 #include "reel/autograd/record.h"
-#include "reel/tensor/primitive.h"
+#include "reel/runtime/primitive.h"
 
 namespace reel::detail::rnn {
 namespace {
@@ -34,16 +34,16 @@ TensorList as_list(const Results& results) {
   return {results.output, results.h};
 }
 
-Pass forward_pass(const Spec& spec, const Layer& layer, const Tensor& host_lengths, bool training) {
+LayerRun forward_pass(const Spec& spec, const Layer& layer, const Tensor& host_lengths, bool training) {
   const NoGrad no_grad;
   if constexpr (with_cuda) {
     const Device device = layer.input.device();
     const bool wants_cudnn = spec.algorithm != Algorithm::automatic || prefers_vendor(device);
     if (device.is_cuda() && wants_cudnn) {
-      if (std::optional<Pass> pass = cudnn_pass(spec, layer, host_lengths, training)) return std::move(*pass);
+      if (std::optional<LayerRun> pass = cudnn_pass(spec, layer, host_lengths, training)) return std::move(*pass);
     }
   }
-  return own_pass(spec, layer, training);
+  return native_layer(spec, layer, training);
 }
 
 /// Gradients that can be differentiated again: the layer runs once more, from recorded ops.
@@ -82,7 +82,7 @@ Results run_layer(const Spec& spec, const Layer& layer, const Tensor& host_lengt
   for (const Tensor& input : inputs) training = training || (input.defined() && input.requires_grad());
   training = training && is_grad_enabled();
 
-  Pass pass = forward_pass(spec, layer, host_lengths, training);
+  LayerRun pass = forward_pass(spec, layer, host_lengths, training);
   if (!training) return pass.results;
 
   TensorList saved = inputs;

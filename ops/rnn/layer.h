@@ -57,7 +57,7 @@ struct Needs {
 };
 
 /// A route's forward pass, and the way back. `backward` captures no tensor: it is given `reserve` again.
-struct Pass {
+struct LayerRun {
   Results results;
   TensorList reserve{};
   std::function<Layer(const Layer&, const TensorList& reserve, const Results& gradients, Needs)> backward{};
@@ -81,10 +81,10 @@ Results run_layer(const Spec& spec, const Layer& layer, const Tensor& host_lengt
 
 // The routes. They run below the tape, and fill the reserve only for `training`.
 
-/// Large matrix products around a sweep over time. It serves every layer, on both devices.
-Pass own_pass(const Spec& spec, const Layer& layer, bool training);
+/// Large matrix products around a recurrence over time. It serves every layer, on both devices.
+LayerRun native_layer(const Spec& spec, const Layer& layer, bool training);
 /// Nothing if cuDNN cannot serve.
-std::optional<Pass> cudnn_pass(const Spec& spec, const Layer& layer, const Tensor& host_lengths, bool training);
+std::optional<LayerRun> cudnn_pass(const Spec& spec, const Layer& layer, const Tensor& host_lengths, bool training);
 
 /// The same layer from recorded ops, step by step: slow, but with derivatives of every order.
 Results composed_layer(const Spec& spec, const Layer& layer);

@@ -1,8 +1,8 @@
 #include "reel/ops/rnn/lengths.h"
 
+#include "reel/runtime/primitive.h"
 #include "reel/tensor/checks.h"
 #include "reel/tensor/dispatch.h"
-#include "reel/tensor/primitive.h"
 
 namespace reel::detail {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "reel/backend/portable/view.kernel.h"
 #include "reel/ops/rnn/cell.kernel.h"
-#include "reel/tensor/kernel/view.kernel.h"
 
 // One step of a layer in both its directions, with an item for each hidden unit of each sequence. The step's number is
 // an argument and the operands are whole buffers, so one plan serves the whole loop. Absent operands are passed over.
@@ -63,16 +63,16 @@ struct Step {
     }
     M new_h = h(d, b, j);
     M new_c = c ? c(d, b, j) : 0;
-    const Trace<M> trace = advance(cell, clip, x, r, new_h, new_c);
+    const Activations<M> activations = advance(cell, clip, x, r, new_h, new_c);
 
     h(d, b, j) = convert<T>(new_h);
     if (c) c(d, b, j) = new_c;
     if (output) output(d, t, b, j) = convert<T>(new_h);
-    if (extra) extra(d, t, b, j) = trace.extra;
+    if (extra) extra(d, t, b, j) = activations.extra;
     if (!gates || !(old_h || extra)) return;
     REEL_UNROLL
     for (int g = 0; g < max_gates; ++g) {
-      if (g < gate_count(cell)) gates(d, t, b, g * shape.width + j) = convert<T>(trace.gate[g]);
+      if (g < gate_count(cell)) gates(d, t, b, g * shape.width + j) = convert<T>(activations.gate[g]);
     }
   }
 };
@@ -93,16 +93,17 @@ struct StepBack {
     const auto [j, b, d, t, active] = shape.locate(item, step.integer(), lengths);
     GateGradients<M> gradients{};
     if (active) {
-      Trace<M> trace{};
+      Activations<M> activations{};
       REEL_UNROLL
       for (int g = 0; g < max_gates; ++g) {
-        if (gates && g < gate_count(cell)) trace.gate[g] = gates(d, t, b, g * shape.width + j);
+        if (gates && g < gate_count(cell)) activations.gate[g] = gates(d, t, b, g * shape.width + j);
       }
-      if (extra) trace.extra = extra(d, t, b, j);
+      if (extra) activations.extra = extra(d, t, b, j);
       M old_dh = dh(d, b, j);
       if (d_output) old_dh += d_output(d, t, b, j);
       M old_dc = dc ? dc(d, b, j) : 0;
-      gradients = retreat(cell, clip, trace, cell == Cell::gru ? convert<M>(old_h(d, t, b, j)) : 0, old_dh, old_dc);
+      gradients =
+          backpropagate(cell, clip, activations, cell == Cell::gru ? convert<M>(old_h(d, t, b, j)) : 0, old_dh, old_dc);
       dh(d, b, j) = convert<T>(old_dh);
       if (dc) dc(d, b, j) = old_dc;
     }

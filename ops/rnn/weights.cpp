@@ -1,7 +1,7 @@
 #include "reel/autograd/views.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/rnn/layer.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel::detail::rnn {
 namespace {

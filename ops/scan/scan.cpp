@@ -4,11 +4,11 @@
 
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/views.h"
+#include "reel/backend/portable/launch.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/arrange/arrange.h"
 #include "reel/ops/scan/scan.kernel.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/kernel/launch.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reel/tensor/kernel/view.kernel.h"
+#include "reel/backend/portable/view.kernel.h"
 
 namespace reel::detail {
 

@@ -1,7 +1,7 @@
 #include "reel/ops/softmax/softmax.h"
 
 #include "reel/autograd/apply.h"
-#include "reel/ops/softmax/cudnn.h"
+#include "reel/ops/softmax/routes.h"
 #include "reel/tensor/checks.h"
 
 namespace reel {

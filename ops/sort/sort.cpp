@@ -3,15 +3,15 @@
 #include <limits>
 
 #include "reel/autograd/grad_mode.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/compiler/expr/formula.h"
 #include "reel/ops/arrange/arrange.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/elementwise/elementwise.h"
 #include "reel/ops/index/index.h"
 #include "reel/ops/index/selection.h"
-#include "reel/ops/sort/rows.h"
+#include "reel/ops/order/rows.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/expression/formula.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 namespace {

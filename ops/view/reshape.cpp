@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "reel/autograd/views.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/view/view.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 

@@ -4,8 +4,8 @@
 #include "reel/autograd/views.h"
 #include "reel/ops/arrange/arrange.h"
 #include "reel/ops/view/view.h"
+#include "reel/runtime/allocate.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/raw.h"
 
 namespace reel {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reel/tensor/kernel/half.kernel.h"
+#include "reel/tensor/half.kernel.h"
 
 // Two things that keep a windowed kernel bound by memory: wide loads, and coordinates without a division.
 namespace reel::detail {

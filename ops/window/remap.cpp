@@ -1,9 +1,9 @@
 #include "reel/ops/window/remap.h"
 
 #include "reel/autograd/record.h"
+#include "reel/backend/portable/launch.h"
+#include "reel/compiler/expr/copy.h"
 #include "reel/ops/window/window.h"
-#include "reel/tensor/kernel/launch.h"
-#include "reel/tensor/raw.h"
 
 namespace reel::detail {
 namespace {

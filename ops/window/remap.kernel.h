@@ -1,7 +1,7 @@
 #pragma once
 
+#include "reel/backend/portable/view.kernel.h"
 #include "reel/ops/window/lanes.kernel.h"
-#include "reel/tensor/kernel/view.kernel.h"
 
 // Ops whose every output is a copy of one input: padding from the edges, and resizing to the nearest element.
 namespace reel::detail {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "reel/tensor/raw.h"
+#include "reel/compiler/expr/copy.h"
 
 namespace reel::detail {
 

@@ -5,8 +5,8 @@
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/elementwise/elementwise.h"
 #include "reel/ops/random/random.h"
+#include "reel/runtime/allocate.h"
 #include "reel/tensor/layout.h"
-#include "reel/tensor/raw.h"
 
 namespace reel::testing {
 namespace {

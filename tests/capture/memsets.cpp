@@ -2,7 +2,7 @@
 #include <cuda_runtime_api.h>
 #include <reel/reel.h>
 
-#include "reel/tensor/primitive.h"
+#include "reel/runtime/primitive.h"
 #include "support/testing.h"
 
 using namespace reel;

@@ -1,12 +1,12 @@
 #include <map>
 
+#include "reel/compiler/expr/copy.h"
 #include "reel/nn/activation.h"
 #include "reel/nn/containers.h"
 #include "reel/nn/linear.h"
 #include "reel/ops/loss/loss.h"
 #include "reel/ops/random/random.h"
 #include "reel/optim/optimizers.h"
-#include "reel/tensor/raw.h"
 #include "support/testing.h"
 
 using namespace reel;

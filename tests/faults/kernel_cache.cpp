@@ -6,7 +6,7 @@
 #include <list>
 
 #include "io/scratch.h"
-#include "reel/tensor/disk_cache.h"
+#include "reel/runtime/disk_cache.h"
 #include "support/child.h"
 #include "support/testing.h"
 

@@ -8,8 +8,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "reel/compiler/expr/copy.h"
 #include "reel/io/formats/zip.h"
-#include "reel/tensor/raw.h"
 
 namespace reel::testing {
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <typeinfo>
 
-#include "reel/tensor/raw.h"
+#include "reel/compiler/expr/copy.h"
 
 namespace reel::testing {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "reel/tensor/observer.h"
+#include "reel/runtime/observer.h"
 
 namespace reel::testing {
 

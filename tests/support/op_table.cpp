@@ -6,7 +6,7 @@
 
 #include "reel/autograd/backward.h"
 #include "reel/autograd/gradcheck.h"
-#include "reel/tensor/kernel/half.kernel.h"
+#include "reel/tensor/half.kernel.h"
 #include "reel/tensor/memory.h"
 #include "reel/tensor/settings.h"
 #include "support/launch_checks.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reel/tensor/raw.h"
+#include "reel/compiler/expr/copy.h"
 
 namespace reel::testing {
 

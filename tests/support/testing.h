@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "reel/tensor/observer.h"
+#include "reel/runtime/observer.h"
 #include "reel/tensor/tensor.h"
 
 // Every test starts with the CPU as default device, seed 0, TF32 off and "auto" kernels.

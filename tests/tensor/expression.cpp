@@ -3,9 +3,9 @@
 #include <numeric>
 #include <random>
 
-#include "reel/tensor/expression/formula.h"
-#include "reel/tensor/kernel/half.kernel.h"
-#include "reel/tensor/raw.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/compiler/expr/formula.h"
+#include "reel/tensor/half.kernel.h"
 #include "support/launch_checks.h"
 #include "support/testing.h"
 

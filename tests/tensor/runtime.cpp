@@ -3,12 +3,12 @@
 #include <map>
 #include <random>
 
-#include "reel/tensor/block_pool.h"
-#include "reel/tensor/cpu/parallel.h"
-#include "reel/tensor/cuda/tuning.h"
+#include "reel/backend/cpu/parallel.h"
+#include "reel/backend/cuda/tuning.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/runtime/block_pool.h"
+#include "reel/runtime/plan_cache.h"
 #include "reel/tensor/memory.h"
-#include "reel/tensor/plan_cache.h"
-#include "reel/tensor/raw.h"
 #include "support/launch_checks.h"
 #include "support/testing.h"
 

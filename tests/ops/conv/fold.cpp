@@ -2,7 +2,7 @@
 
 #include <reel/reel.h>
 
-#include "reel/tensor/raw.h"
+#include "reel/runtime/allocate.h"
 #include "support/testing.h"
 
 using namespace reel;

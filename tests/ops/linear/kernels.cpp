@@ -1,5 +1,5 @@
 #if REEL_WITH_CUDA
-#include "reel/ops/linear/around_product.h"
+#include "reel/ops/linear/cuda/matrix_helpers.h"
 #include "support/testing.h"
 
 using namespace reel;

@@ -8,7 +8,7 @@
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/elementwise/elementwise.h"
 #include "reel/ops/random/random.h"
-#include "reel/tensor/raw.h"
+#include "reel/runtime/allocate.h"
 #include "reel/tensor/settings.h"
 #include "support/testing.h"
 

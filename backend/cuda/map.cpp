@@ -1,0 +1,129 @@
+#include <algorithm>
+#include <cctype>
+
+#include "reel/backend/cuda/function.h"
+#include "reel/backend/cuda/map_source.h"
+#include "reel/runtime/backend.h"
+#include "reel/tensor/layout.h"
+
+// Spreads nests over the GPU's threads. The choices follow from the layouts alone, so results repeat.
+namespace reel::detail::cuda {
+namespace {
+
+constexpr int largest_batch = 4;
+
+int power_of_two(int64_t wanted, int lowest, int highest) {
+  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(wanted, lowest, highest))));
+}
+
+/// Enough elements for a 16-byte access to the narrowest of the ports that run along `dim`.
+int vector_width(const LoopNest& nest, size_t dim) {
+  int64_t narrowest = 8;
+  for (const auto* ports : {&nest.inputs, &nest.outputs}) {
+    for (const Port& port : *ports) {
+      if (port.is_memory() && port.strides[dim] != 0) narrowest = std::min(narrowest, element_size(port.dtype));
+    }
+  }
+  return power_of_two(std::min(16 / narrowest, nest.shape[dim]), 1, 8);
+}
+
+int64_t vectors_in(const LoopNest& nest, const ThreadLayout& mapping, size_t first, size_t end) {
+  int64_t count = 1;
+  for (size_t d = first; d < end; ++d)
+    count *= d == mapping.vector_dim ? ceil_div(nest.shape[d], mapping.width) : nest.shape[d];
+  return count;
+}
+
+ThreadLayout assign_threads(const LoopNest& nest) {
+  const int64_t resident_threads = int64_t{1024} * properties().multiprocessors;
+  const bool along_rows = !nest.loops.empty() && (nest.row_is_inner || nest.rows() == 1);
+  ThreadLayout mapping;
+  mapping.vector_dim = (along_rows ? nest.rank() : nest.outer_rank) - 1;
+  // A small sum down columns, such as the one that joins a split row's parts, lasts as long as one thread's work.
+  const bool is_small = !nest.loops.empty() && !along_rows && nest.rows() * nest.row_length() <= resident_threads;
+  mapping.width = is_small ? 1 : vector_width(nest, mapping.vector_dim);
+  mapping.groups = vectors_in(nest, mapping, 0, nest.outer_rank);
+  mapping.row_vectors = vectors_in(nest, mapping, nest.outer_rank, nest.rank());
+  if (nest.loops.empty()) return mapping;
+
+  const int64_t per_part = ceil_div(mapping.row_vectors, nest.splits);
+  const int64_t lanes_for_one_batch = ceil_div(per_part, largest_batch);
+  if (along_rows) {
+    // A warp reads whole cache lines. Rows that are walked more than once get enough lanes to stay in registers.
+    const int most = nest.loops.size() > 1 || mapping.groups * 256 < resident_threads ? 512 : 256;
+    mapping.lanes = power_of_two(lanes_for_one_batch, power_of_two(per_part, 1, 32), most);
+  } else {
+    // At least 8 neighbouring groups share a block, for the same reason.
+    const int across = power_of_two(mapping.groups, 1, mapping.groups * 8 * nest.splits >= resident_threads ? 32 : 8);
+    mapping.lanes = power_of_two(std::min(lanes_for_one_batch, 2 * resident_threads / mapping.groups), 1, 256 / across);
+  }
+  mapping.threads = std::max(mapping.lanes, 256);
+  mapping.batch = static_cast<int>(std::clamp<int64_t>(ceil_div(per_part, mapping.lanes), 1, largest_batch));
+  mapping.holds_row = per_part <= int64_t{mapping.lanes} * mapping.batch && nest.splits == 1;
+  return mapping;
+}
+
+/// Rows are split when they are too few to fill the GPU, and long enough to pay for the launches that join the parts.
+int64_t splits_for(const LoopNest& nest) {
+  const ThreadLayout mapping = assign_threads(nest);
+  const int64_t resident_blocks = 2048 / mapping.threads * properties().multiprocessors;
+  const int64_t batches = mapping.row_vectors / (mapping.lanes * largest_batch);
+  if (mapping.blocks() * 2 > resident_blocks || batches < 8) return 1;
+  // Sums down columns reach the memory's speed with a quarter of the blocks, which leaves fewer parts to join.
+  const int64_t wanted_blocks = mapping.vector_dim < nest.outer_rank ? resident_blocks / 4 : resident_blocks;
+  return std::clamp<int64_t>(wanted_blocks / mapping.blocks(), 2, batches / 2);
+}
+
+class MapKernel {
+ public:
+  MapKernel(const std::string& entry, const LoopNest& nest) {
+    const ThreadLayout mapping = assign_threads(nest);
+    MapSource source = write_map(entry, nest, mapping);
+    kernel_ = Kernel(entry, source.text);
+    grid_ = {mapping.blocks(), mapping.threads, static_cast<int>(nest.splits)};
+    words_ = source.words;
+    bindings_ = std::move(source.bindings);
+  }
+
+  void launch(const Run& run) const {
+    SmallVector<int64_t, 64> words = words_;
+    for (const auto& [word, port] : bindings_) {
+      if (!port) {
+        std::memcpy(&words[word], &run.guard, sizeof(IndexGuard));
+      } else if (port->is_memory()) {
+        words[word] = reinterpret_cast<int64_t>(port->address(run));
+      } else {
+        std::memcpy(&words[word], &run.arguments[port->index], sizeof(Argument));
+      }
+    }
+    void* parameters[] = {words.data()};
+    kernel_.launch_packed(grid_, stream_of(run), parameters);
+  }
+
+ private:
+  Kernel kernel_;
+  Grid grid_;
+  SmallVector<int64_t, 64> words_;
+  std::vector<MapSource::Binding> bindings_;
+};
+
+/// A formula's name may be a user's, so only its letters and digits reach the source.
+std::string entry_name(std::string_view name) {
+  std::string entry = "reel_";
+  for (const char c : name.substr(0, 64)) entry += c > 0 && std::isalnum(c) != 0 ? c : '_';
+  return entry;
+}
+
+}  // namespace
+
+PlanPtr prepare_expression(const char* name, const LoopNest& whole) {
+  const NestSequence sequence = split_rows(whole, splits_for(whole));
+  std::vector<MapKernel> kernels;
+  kernels.reserve(sequence.nests.size());
+  for (const LoopNest& nest : sequence.nests) kernels.emplace_back(entry_name(name), nest);
+  return make_plan("nvrtc", sequence.workspace_bytes, [kernels = std::move(kernels)](const Run& run) {
+    for (const MapKernel& kernel : kernels) kernel.launch(run);
+  });
+}
+
+}  // namespace reel::detail::cuda

@@ -1,0 +1,159 @@
+#pragma once
+
+#include "reel/backend/portable/reduce.kernel.h"
+
+// What the kernels that sweep_source.cpp writes are made of.
+namespace reel::detail {
+
+template <int N>
+struct Words {
+  int64_t word[N];
+};
+
+/// Returns `flat % size` and leaves `flat / size`. Below 2^31 a multiplication and a shift do the division.
+inline uint32_t peel_off(uint32_t& flat, int64_t size, int64_t magic) {
+  const uint32_t whole = flat;
+  flat = (__umulhi(whole, static_cast<uint32_t>(magic)) + whole) >> static_cast<uint32_t>(magic >> 32);
+  return whole - flat * static_cast<uint32_t>(size);
+}
+
+inline uint64_t peel_off(uint64_t& flat, int64_t size, int64_t /*magic*/) {
+  const uint64_t whole = flat;
+  flat = whole / size;
+  return whole - flat * size;
+}
+
+/// N stored elements, packed in registers so that they move in loads and stores of up to 16 bytes.
+template <class T, int N>
+struct Pack {
+  static constexpr int bytes = sizeof(T) * N;
+  static constexpr int words = (bytes + 3) / 4;
+  uint32_t word[words];
+
+  T get(int i) const {
+    T value;
+    if constexpr (sizeof(T) == 8) {
+      value = bits_as<T>(uint64_t{word[2 * i + 1]} << 32 | word[2 * i]);
+    } else {
+      const uint32_t part = word[i * sizeof(T) / 4] >> (i * sizeof(T) % 4 * 8);
+      memcpy(&value, &part, sizeof(T));
+    }
+    return value;
+  }
+
+  /// Elements that share a word must be set in rising order.
+  void set(int i, T value) {
+    if constexpr (sizeof(T) == 8) {
+      word[2 * i] = static_cast<uint32_t>(bits_as<uint64_t>(value));
+      word[2 * i + 1] = static_cast<uint32_t>(bits_as<uint64_t>(value) >> 32);
+    } else {
+      uint32_t part = 0;
+      memcpy(&part, &value, sizeof(T));
+      const int shift = i * sizeof(T) % 4 * 8;
+      word[i * sizeof(T) / 4] = shift == 0 ? part : word[i * sizeof(T) / 4] | part << shift;
+    }
+  }
+
+  /// The first `count` elements, `stride` apart; the others become zero.
+  template <class Index>
+  void load(const T* from, Index stride, int count) {
+    REEL_UNROLL
+    for (int i = 0; i < N; ++i) set(i, i < count ? from[i * stride] : T());
+  }
+
+  template <class Index>
+  void store(T* to, Index stride, int count) const {
+    REEL_UNROLL
+    for (int i = 0; i < N; ++i) {
+      if (i < count) to[i * stride] = get(i);
+    }
+  }
+
+  void load_aligned(const T* from, int count) {
+    if (count < N) return load(from, 1, count);
+    if constexpr (words >= 4) {
+      REEL_UNROLL
+      for (int w = 0; w < words; w += 4) {
+        const uint4 chunk = reinterpret_cast<const uint4*>(from)[w / 4];
+        word[w] = chunk.x, word[w + 1] = chunk.y, word[w + 2] = chunk.z, word[w + 3] = chunk.w;
+      }
+    } else if constexpr (words == 2) {
+      const uint2 chunk = *reinterpret_cast<const uint2*>(from);
+      word[0] = chunk.x, word[1] = chunk.y;
+    } else {
+      word[0] = *reinterpret_cast<const uint32_t*>(from);
+    }
+  }
+
+  void store_aligned(T* to, int count) const {
+    if (count < N) return store(to, 1, count);
+    if constexpr (words >= 4) {
+      REEL_UNROLL
+      for (int w = 0; w < words; w += 4)
+        reinterpret_cast<uint4*>(to)[w / 4] = {word[w], word[w + 1], word[w + 2], word[w + 3]};
+    } else if constexpr (words == 2) {
+      *reinterpret_cast<uint2*>(to) = {word[0], word[1]};
+    } else {
+      *reinterpret_cast<uint32_t*>(to) = word[0];
+    }
+  }
+};
+
+template <class How, class T>
+struct Total {
+  T value = How::template identity<T>();
+
+  void add(T other) { value = How::join(value, other); }
+  void merge(const Total& other) { add(other.value); }
+  T result() const { return value; }
+};
+
+template <class T>
+struct Argmax {
+  int64_t index = math::highest<int64_t>();
+  T value = math::lowest<T>();
+
+  void add(T other, int64_t other_index) {
+    if (other < value) return;  // the usual case, in one comparison
+    if (math::beats(other, other_index, value, index)) value = other, index = other_index;
+  }
+  void merge(const Argmax& other) { add(other.value, other.index); }
+  int64_t result() const { return index; }
+};
+
+template <int Threads>
+uint4* exchange_slots() {
+  __shared__ uint4 slots[Threads];
+  return slots;
+}
+
+/// Merges the accumulators of the `Lanes` threads of a row, whose numbers are `Stride` apart, and gives all of them the
+/// result. Every thread of the block must call it.
+template <int Lanes, int Stride, int Threads, class Accumulator>
+void merge_across(Accumulator& mine) {
+  constexpr int span = Lanes * Stride;
+  constexpr int words = sizeof(Accumulator) / 4;
+  REEL_UNROLL
+  for (int distance = Stride; distance < span && distance < 32; distance *= 2) {
+    uint32_t raw[words];
+    memcpy(raw, &mine, sizeof(mine));
+    REEL_UNROLL
+    for (int w = 0; w < words; ++w) raw[w] = __shfl_xor_sync(0xffffffffU, raw[w], distance);
+    Accumulator other;
+    memcpy(&other, raw, sizeof(other));
+    mine.merge(other);
+  }
+  if constexpr (Lanes > 1 && span > 32) {
+    constexpr int step = Stride > 32 ? Stride : 32;
+    auto* slots = reinterpret_cast<Accumulator*>(exchange_slots<Threads>());
+    slots[threadIdx.x] = mine;
+    __syncthreads();
+    const unsigned first = threadIdx.x & ~(span - step);
+    mine = slots[first];
+    REEL_UNROLL
+    for (int other = step; other < span; other += step) mine.merge(slots[first + other]);
+    __syncthreads();
+  }
+}
+
+}  // namespace reel::detail

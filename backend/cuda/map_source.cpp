@@ -1,0 +1,350 @@
+#include "reel/backend/cuda/map_source.h"
+
+#include <algorithm>
+
+#include "reel/backend/cuda/function.h"
+#include "reel/tensor/layout.h"
+
+// Writes a nest as CUDA. Term 7 is called t7: an array over the thread's rows if it is per row, else a local of the
+// loop over a vector's elements. x7 holds what input term 7 has loaded, and c2 is the coordinate in dimension 2.
+namespace reel::detail::cuda {
+namespace {
+
+/// The multiplier and shift with which peel_off divides by `size`.
+int64_t magic_for(int64_t size) {
+  const auto divisor = static_cast<uint64_t>(std::clamp<int64_t>(size, 1, INT32_MAX));
+  const auto shift = static_cast<uint64_t>(std::bit_width(divisor - 1));
+  return static_cast<int64_t>(shift << 32 | ((((uint64_t{1} << shift) - divisor) << 32) / divisor + 1));
+}
+
+class Writer {
+ public:
+  Writer(const LoopNest& nest, const ThreadLayout& mapping)
+      : nest_(nest),
+        graph_(nest.graph),
+        map_(mapping),
+        along_rows_(mapping.vector_dim >= nest.outer_rank),
+        is_ragged_(nest.shape[mapping.vector_dim] % mapping.width != 0) {}
+
+  MapSource write(const std::string& entry) {
+    locate_rows();
+    if (map_.holds_row && !nest_.loops.empty()) load_batch(all_varying(), "first");
+    for (size_t stage = 0; stage < nest_.row_terms.size(); ++stage) {
+      for (const TermId id : nest_.row_terms[stage]) compute_per_row(id);
+      if (stage < nest_.loops.size()) write_loop(nest_.loops[stage]);
+    }
+    store_rows();
+    const bool has_bits =
+        std::ranges::any_of(nest_.inputs, &Port::is_packed) || std::ranges::any_of(nest_.outputs, &Port::is_packed);
+    source_.text = fmt::format(R"(#include "reel/backend/cuda/{}.cuh"
+namespace reel::detail {{
+using I = {};
+constexpr int V = {}, R = {}, B = {};
+extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Words<{}> p) {{
+{}{}}}
+}})",
+                               has_bits ? "bits" : "map", fits_32_bits() ? "uint32_t" : "uint64_t", map_.width,
+                               along_rows_ ? 1 : map_.width, map_.batch, map_.threads, entry, source_.words.size(),
+                               declarations_, body_);
+    return std::move(source_);
+  }
+
+ private:
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    body_ += fmt::vformat(format, fmt::make_format_args(args...)) + '\n';
+  }
+
+  std::string word(int64_t value) {
+    source_.words.push_back(value);
+    return fmt::format("p.word[{}]", source_.words.size() - 1);
+  }
+
+  /// A constant that is declared once, at the top, however often it is asked for.
+  std::string named(const std::string& name, std::string_view type, const std::function<std::string()>& value) {
+    if (declarations_.find(fmt::format(" {} =", name)) == std::string::npos)
+      declarations_ += fmt::format("const auto {} = ({}){};\n", name, type, value());
+    return name;
+  }
+
+  std::string number(const std::string& name, int64_t value) {
+    return named(name, "I", [&] { return word(value); });
+  }
+
+  std::string bound_word(const std::optional<Port>& port) {
+    source_.bindings.push_back({source_.words.size(), port});
+    return word(0);
+  }
+
+  /// The two words of an Argument or the IndexGuard, as an initializer.
+  std::string bound_pair(const std::optional<Port>& port, std::string_view first_type, std::string_view second_type) {
+    const std::string first = bound_word(port);
+    return fmt::format("{{({}){}, ({}){}}}", first_type, first, second_type, word(0));
+  }
+
+  [[nodiscard]] std::string name_of_port(const Port& port) const {
+    const bool is_input = &port >= nest_.inputs.data() && &port < nest_.inputs.data() + nest_.inputs.size();
+    return is_input ? fmt::format("in{}", &port - nest_.inputs.data())
+                    : fmt::format("out{}", &port - nest_.outputs.data());
+  }
+
+  [[nodiscard]] bool fits_32_bits() const {
+    // With room for the steps that a loop takes past its end.
+    constexpr int64_t limit = INT32_MAX - (1 << 26);
+    const auto fits = [&](const Port& port) { return extent({nest_.shape, port.strides}) < limit; };
+    return nest_.rows() * std::max<int64_t>(map_.lanes, nest_.splits) < limit && nest_.row_length() < limit &&
+           std::all_of(nest_.inputs.begin(), nest_.inputs.end(), fits) &&
+           std::all_of(nest_.outputs.begin(), nest_.outputs.end(), fits);
+  }
+
+  std::string stride(const Port& port, size_t d) {
+    return port.strides[d] <= 1 ? fmt::format("I{{{}}}", port.strides[d])
+                                : number(fmt::format("{}_stride{}", name_of_port(port), d), port.strides[d]);
+  }
+
+  std::string offset(const Port& port) {
+    std::string sum = "I{0}";
+    for (size_t d = 0; d < nest_.rank(); ++d) {
+      if (port.strides[d] != 0) sum += fmt::format(" + c{} * {}", d, stride(port, d));
+    }
+    if (port.per_row && nest_.splits > 1) sum += fmt::format(" + blockIdx.y * {}", number("rows", nest_.rows()));
+    return sum;
+  }
+
+  std::string base(const Port& port) {
+    const std::string type = fmt::format("{}*", type_name(port.is_packed ? uint8 : port.dtype));
+    return named(name_of_port(port), type, [&] { return bound_word(port); });
+  }
+
+  std::string address(const Port& port) { return fmt::format("{} + ({})", base(port), offset(port)); }
+
+  /// Whether each vector of this port starts at a multiple of `elements`.
+  [[nodiscard]] bool keeps_multiples(const Port& port, int64_t elements) const {
+    for (size_t d = 0; d < nest_.rank(); ++d) {
+      if (d == map_.vector_dim ? port.strides[d] != 1 : port.strides[d] % elements != 0) return false;
+    }
+    return nest_.splits == 1 || !port.per_row || nest_.rows() % elements == 0;
+  }
+
+  [[nodiscard]] bool is_aligned(const Port& port) const {
+    const int64_t bytes = std::min<int64_t>(16, map_.width * element_size(port.dtype));
+    return bytes >= 4 && port.alignment >= bytes && keeps_multiples(port, bytes / element_size(port.dtype));
+  }
+
+  [[nodiscard]] bool is_vector(const Port& port) const { return port.strides[map_.vector_dim] != 0; }
+
+  static std::string pack_type(const Port& port, std::string_view width) {
+    return port.is_packed ? fmt::format("Bits<{}>", width) : fmt::format("Pack<{}, {}>", type_name(port.dtype), width);
+  }
+
+  std::string pack_type(const Port& port) const { return pack_type(port, is_vector(port) ? "V" : "1"); }
+
+  /// `verb` is "load" or "store".
+  void move(std::string_view pack, std::string_view verb, const Port& port) {
+    if (port.is_packed && map_.width == 8 && !is_ragged_ && keeps_multiples(port, 8)) {
+      line("{}.{}_byte({} + ({}) / 8);", pack, verb, base(port), offset(port));
+    } else if (port.is_packed) {
+      line("{}.{}({}, {}, {}, {});", pack, verb, base(port), offset(port), stride(port, map_.vector_dim),
+           is_vector(port) ? "count" : "1");
+    } else if (!is_vector(port)) {
+      line("{}.{}({}, 0, 1);", pack, verb, address(port));
+    } else if (is_aligned(port)) {
+      line("{}.{}_aligned({}, count);", pack, verb, address(port));
+    } else {
+      line("{}.{}({}, {}, count);", pack, verb, address(port), stride(port, map_.vector_dim));
+    }
+  }
+
+  /// Declares the coordinates of dimensions [first, end) from their flat number, and how many elements the vector has.
+  void split_coordinates(std::string_view flat, size_t first, size_t end) {
+    line("I rest{} = {};", first, flat);
+    for (size_t d = end; d-- > first;) {
+      const bool is_vector_dim = d == map_.vector_dim;
+      const int64_t steps = is_vector_dim ? ceil_div(nest_.shape[d], map_.width) : nest_.shape[d];
+      std::string step = fmt::format("rest{}", first);
+      if (d > first) {
+        const std::string size = number(fmt::format("steps{}", d), steps);
+        step = fmt::format("peel_off({}, {}, {})", step, size,
+                           named(fmt::format("magic{}", d), "int64_t", [&] { return word(magic_for(steps)); }));
+      }
+      line("const I c{} = {}{};", d, step, is_vector_dim ? " * V" : "");
+      if (is_vector_dim)
+        line("const int count = {};",
+             is_ragged_ ? fmt::format("math::minimum<I>(V, {} - c{})", number("length", nest_.shape[d]), d) : "V");
+    }
+  }
+
+  void locate_rows() {
+    const int per_block = map_.threads / map_.lanes;
+    line("const I lane = threadIdx.x {} {};", along_rows_ ? "%" : "/", along_rows_ ? map_.lanes : per_block);
+    // The stores of split rows start at the end, which the reduction before them has just left in the L2 cache.
+    const auto is_joined = [](const Port& port) { return port.kind == Port::Kind::workspace; };
+    const bool backwards = nest_.loops.empty() && std::any_of(nest_.inputs.begin(), nest_.inputs.end(), is_joined);
+    line("I group = I{{{}blockIdx.x}} * {} + threadIdx.x {} {};", backwards ? "gridDim.x - 1 - " : "", per_block,
+         along_rows_ ? "/" : "%", along_rows_ ? map_.lanes : per_block);
+    line("const bool live = group < {};", number("groups", map_.groups));
+    // A spare thread must still take part in the merges, so it walks an empty row.
+    line("if (!live) {};", map_.lanes == 1 ? "return" : "group = 0");
+    split_coordinates("group", 0, nest_.outer_rank);
+    if (nest_.loops.empty()) return;
+    line("const I end = live ? {} : 0;", number("row_vectors", map_.row_vectors));
+    line("const I first = lane{};", nest_.splits > 1 ? fmt::format(" + blockIdx.y * {}", map_.lanes) : "");
+    line("const I step = {}{};", map_.lanes, nest_.splits > 1 ? " * gridDim.y" : "");
+  }
+
+  [[nodiscard]] std::string value(TermId id) const {
+    return fmt::format("t{}{}", id, nest_.varies[id] ? "" : along_rows_ ? "[0]" : "[v]");
+  }
+
+  std::string input_value(TermId id) {
+    const Port& port = nest_.port_of(id);
+    const char* type = type_name(graph_[id].type);
+    if (port.kind == Port::Kind::argument) {
+      return named(name_of_port(port), type, [&] {
+        return fmt::format("Argument{}.{}()", bound_pair(port, "int64_t", "const int64_t*"),
+                           is_floating_point(port.dtype) ? "real" : "integer");
+      });
+    }
+    if (port.kind == Port::Kind::position) {
+      // Told that the low bits are clear, the compiler computes one Philox block for four elements.
+      const bool is_round = keeps_multiples(port, map_.width);
+      return fmt::format("(int64_t({}){}) + v * int64_t({})", offset(port), is_round ? " & -int64_t{V}" : "",
+                         stride(port, map_.vector_dim));
+    }
+    return fmt::format("convert<{}>(x{}{}.get({}))", type, id, nest_.varies[id] ? "[b]" : "",
+                       is_vector(port) ? "v" : "0");
+  }
+
+  std::string formula(TermId id) {
+    const Term& term = graph_[id];
+    std::string operands;
+    for (const TermId operand : term.operands()) operands += (operands.empty() ? "" : ", ") + value(operand);
+    if (term.op == Op::input) return input_value(id);
+    if (term.op != Op::index_in_range) return term_source(term, operands);
+    const std::string guard =
+        named("guard", "IndexGuard", [&] { return "IndexGuard" + bound_pair({}, "IndexFault*", "const char*"); });
+    const bool may_be_spare = nest_.varies[id] || !along_rows_;
+    return fmt::format("{}{}.admits({})", may_be_spare ? "v < count && " : "", guard, operands);
+  }
+
+  [[nodiscard]] bool is_loaded(TermId id) const { return graph_[id].op == Op::input && nest_.port_of(id).is_memory(); }
+
+  void compute_per_row(TermId id) {
+    if (is_loaded(id)) {
+      line("{} x{};", pack_type(nest_.port_of(id)), id);
+      move(fmt::format("x{}", id), "load", nest_.port_of(id));
+    }
+    line("{} t{}[R];", type_name(graph_[id].type), id);
+    line("REEL_UNROLL for (int v = 0; v < R; ++v) t{}[v] = {};", id, formula(id));
+  }
+
+  [[nodiscard]] std::vector<TermId> all_varying() const {
+    std::vector<TermId> ids;
+    for (TermId id = 0; id < graph_.size(); ++id) {
+      if (nest_.varies[id]) ids.push_back(id);
+    }
+    return ids;
+  }
+
+  void open_batch(std::string_view start) {
+    line("REEL_UNROLL for (int b = 0; b < B; ++b) if ({} + b * step < end) {{", start);
+    split_coordinates(fmt::format("{} + b * step", start), nest_.outer_rank, nest_.rank());
+  }
+
+  /// All loads of a batch come before its arithmetic, so that they are in flight together.
+  void load_batch(const std::vector<TermId>& ids, std::string_view start) {
+    for (const TermId id : ids) {
+      if (is_loaded(id)) line("{} x{}[B];", pack_type(nest_.port_of(id)), id);
+    }
+    open_batch(start);
+    for (const TermId id : ids) {
+      if (is_loaded(id)) move(fmt::format("x{}[b]", id), "load", nest_.port_of(id));
+    }
+    line("}}");
+  }
+
+  [[nodiscard]] std::string accumulator_type(TermId id) const {
+    constexpr const char* totals[] = {"SumOf", "ProdOf", "MaxOf", "MinOf"};
+    const char* type = type_name(graph_[graph_[id].arguments[0]].type);
+    if (graph_[id].op == Op::argmax_of) return fmt::format("Argmax<{}>", type);
+    return fmt::format("Total<{}, {}>", totals[static_cast<int>(graph_[id].op) - static_cast<int>(Op::sum_of)], type);
+  }
+
+  void set_output(size_t output) {
+    line("y{}.set(v, convert<{}>({}));", output, type_name(nest_.outputs[output].dtype), value(graph_.outputs[output]));
+  }
+
+  /// Wide enough for every element that set_output is called with, also if the port has only one.
+  void declare_output(size_t output, std::string_view width) {
+    line("{} y{};", pack_type(nest_.outputs[output], width), output);
+  }
+
+  void write_loop(const RowLoop& pass) {
+    for (const TermId id : pass.reductions) line("{} a{}[R];", accumulator_type(id), id);
+    if (map_.holds_row) {
+      line("{{ const I start = first;");
+    } else {
+      line("for (I start = first; start < end; start += B * step) {{");
+      load_batch(pass.varying, "start");
+    }
+    open_batch("start");
+    for (const size_t output : pass.stores) declare_output(output, "V");
+    line("REEL_UNROLL for (int v = 0; v < V; ++v) {{");
+    for (const TermId id : pass.varying) line("const {} t{} = {};", type_name(graph_[id].type), id, formula(id));
+    for (const TermId id : pass.reductions) {
+      const std::span<const TermId> operands = graph_[id].operands();
+      line("if (v < count) a{}[v % R].add({}{});", id, value(operands[0]),
+           operands.size() > 1 ? ", " + value(operands[1]) : "");
+    }
+    for (const size_t output : pass.stores) set_output(output);
+    line("}}");
+    for (const size_t output : pass.stores) move(fmt::format("y{}", output), "store", nest_.outputs[output]);
+    line("}}}}");
+    for (const TermId id : pass.reductions) {
+      line("{} t{}[R];", type_name(graph_[id].type), id);
+      line("REEL_UNROLL for (int v = 0; v < R; ++v) {{");
+      line("merge_across<{}, {}, {}>(a{}[v]);", map_.lanes, along_rows_ ? 1 : map_.threads / map_.lanes, map_.threads,
+           id);
+      line("t{0}[v] = a{0}[v].result(); }}", id);
+    }
+  }
+
+  void store_rows() {
+    line("if (!live || lane != 0) return;");
+    for (size_t output = 0; output < nest_.outputs.size(); ++output) {
+      if (!nest_.outputs[output].per_row) continue;
+      declare_output(output, "R");
+      line("REEL_UNROLL for (int v = 0; v < R; ++v)");
+      set_output(output);
+      move(fmt::format("y{}", output), "store", nest_.outputs[output]);
+    }
+  }
+
+  const LoopNest& nest_;
+  const Graph& graph_;
+  const ThreadLayout& map_;
+  bool along_rows_;  ///< whether a vector's elements belong to one row, rather than to neighbouring rows
+  bool is_ragged_;   ///< whether some vectors are cut short
+  MapSource source_;
+  std::string declarations_;
+  std::string body_;
+};
+
+}  // namespace
+
+std::string term_source(const Term& term, std::string_view operands) {
+  const char* type = type_name(term.type);
+  if (term.op == Op::constant) {
+    return fmt::format("{}({}(int64_t({}UL)))", type, is_floating_point(term.type) ? "bits_as<double>" : "",
+                       static_cast<uint64_t>(term.detail));
+  }
+  if (term.op == Op::cast)
+    return fmt::format("convert<{}>(convert<{}>({}))", type, type_name(static_cast<DType>(term.detail)), operands);
+  return fmt::format("math::{}({})", name_of(term.op), operands);
+}
+
+MapSource write_map(const std::string& entry, const LoopNest& nest, const ThreadLayout& mapping) {
+  return Writer(nest, mapping).write(entry);
+}
+
+}  // namespace reel::detail::cuda

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+
+#include "reel/compiler/schedule/loop_nest.h"
+
+namespace reel::detail::cuda {
+
+/// How a nest is divided among threads. A thread takes `width` neighbours along one dimension at a time: a vector.
+struct ThreadLayout {
+  size_t vector_dim = 0;
+  int width = 1;
+  int lanes = 1;  ///< threads that share a row
+  int threads = 256;
+  int batch = 1;           ///< vectors of a row that a thread loads before it uses any
+  bool holds_row = false;  ///< one batch covers the row, so it is loaded once for all loops
+  int64_t groups = 1;      ///< rows, or vectors of rows
+  int64_t row_vectors = 1;
+
+  [[nodiscard]] int64_t blocks() const { return (groups * lanes + threads - 1) / threads; }
+};
+
+/// A kernel whose one parameter is an array of words. Sizes and strides are among them, so that other shapes with the
+/// same mapping share the kernel.
+struct MapSource {
+  /// A word that is set for each run: an address, or with the next word an Argument or the IndexGuard.
+  struct Binding {
+    size_t word;
+    std::optional<Port> port;  ///< none for the guard
+  };
+
+  std::string text;
+  std::vector<int64_t> words;
+  std::vector<Binding> bindings;
+};
+
+/// A constant, a cast or a scalar function as CUDA, given its operands' names with commas between them.
+std::string term_source(const Term& term, std::string_view operands);
+
+MapSource write_map(const std::string& entry, const LoopNest& nest, const ThreadLayout& mapping);
+
+}  // namespace reel::detail::cuda

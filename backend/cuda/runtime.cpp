@@ -1,0 +1,152 @@
+#include "reel/backend/cuda/runtime.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <deque>
+#include <mutex>
+
+#include "reel/runtime/backend.h"
+#include "reel/runtime/measure.h"
+
+namespace reel::detail::cuda {
+namespace {
+
+struct Census {
+  int count = 0;
+  cudaError_t status = cudaSuccess;
+};
+
+const Census& census() {
+  static const Census taken = [] {
+    Census found;
+    found.status = cudaGetDeviceCount(&found.count);
+    if (found.status != cudaSuccess) found.count = 0;
+    return found;
+  }();
+  return taken;
+}
+
+/// NVIDIA's libraries shut down among the static destructors, in an order that nobody can know, and crash if called
+/// later. So the GPU closes before all of those.
+std::atomic<bool> is_closed = false;
+
+void close_at_exit() {
+  struct Closer {
+    ~Closer() { is_closed = true; }
+  };
+  // exit() destroys its thread's objects first. The handler is for an exit from another thread than the main one.
+  if (gettid() == getpid()) thread_local const Closer closer;
+  [[maybe_unused]] static const int registered = std::atexit([] { is_closed = true; });
+}
+
+/// What all threads share of one GPU. It is set up on first use, and never destroyed.
+struct Context {
+  std::once_flag started;
+  Properties properties;
+  cudaStream_t stream = nullptr;
+  IndexFault* fault = nullptr;  ///< pinned host memory, so that checking it after a wait costs no copy
+
+  void start(int index) {
+    cudaDeviceProp found{};
+    check(cudaGetDeviceProperties(&found, index), "cudaGetDeviceProperties");
+    properties = {found.name, 10 * found.major + found.minor, found.multiProcessorCount,
+                  static_cast<int64_t>(found.sharedMemPerBlockOptin)};
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
+    check(cudaHostAlloc(reinterpret_cast<void**>(&fault), sizeof(IndexFault),
+                        cudaHostAllocMapped | cudaHostAllocPortable),
+          "cudaHostAlloc");
+    *fault = {};
+  }
+};
+
+Context& current_context() {
+  static auto* contexts = new std::deque<Context>(count_devices());
+  const Device device = current_device();
+  check_available(device);
+  Context& context = (*contexts)[device.index()];
+  std::call_once(context.started, [&] { context.start(device.index()); });
+  return context;
+}
+
+}  // namespace
+
+void check(cudaError_t status, const char* call) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // so that a later call does not report it again
+  const std::string message = fmt::format("{}: {} ({})", call, cudaGetErrorString(status), cudaGetErrorName(status));
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+  throw Error(message);
+}
+
+int count_devices() { return census().count; }
+
+std::string absence_reason() {
+  return census().status == cudaErrorInsufficientDriver ? "there is no NVIDIA driver, or it is too old for CUDA 13"
+                                                        : "CUDA finds no GPU";
+}
+
+void activate(Device device) {
+  if (is_closed.load(std::memory_order_relaxed))
+    fail("cuda", "the process is exiting; finish work on a GPU before main returns");
+  // Also on a machine with one GPU a thread needs this once, to have a context for the vendor libraries.
+  thread_local bool has_context = false;
+  if (has_context && count_devices() == 1) return;
+  check(cudaSetDevice(device.index()), "cudaSetDevice");
+  if (!std::exchange(has_context, true)) close_at_exit();
+}
+
+Device current_device() {
+  int index = 0;
+  if (count_devices() > 1) check(cudaGetDevice(&index), "cudaGetDevice");
+  return Device::cuda(index);
+}
+
+const Properties& properties() {
+  static const auto& stand_in = *new Properties{"no GPU", 90, 132, 227 << 10};
+  return count_devices() > 0 ? current_context().properties : stand_in;
+}
+
+cudaStream_t compute_stream() { return current_context().stream; }
+
+void enter(Device device, Run& run) {
+  activate(device);
+  const Context& context = current_context();
+  run.stream = context.stream;
+  run.guard.fault = context.fault;
+}
+
+void wait(Device device) {
+  if (is_closed) return;
+  activate(device);
+  ++transfer_counters.waits;
+  check(cudaStreamSynchronize(compute_stream()), "waiting for the GPU");
+  throw_if_flagged(*current_context().fault);
+}
+
+std::byte* allocate_segment(Device device, int64_t bytes) {
+  activate(device);
+  void* data = nullptr;
+  const cudaError_t status = cudaMalloc(&data, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check(status, "cudaMalloc");
+  return static_cast<std::byte*>(data);
+}
+
+void free_segment(Device device, std::byte* data) {
+  activate(device);
+  check(cudaFree(data), "cudaFree");
+}
+
+int64_t free_bytes(Device device) {
+  activate(device);
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  return static_cast<int64_t>(free);
+}
+
+}  // namespace reel::detail::cuda

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <vector>
+
+#include "reel/compiler/expr/graph.h"
+
+namespace reel::detail {
+
+/// Where an input of a nest comes from, or where an output goes.
+struct Port {
+  enum class Kind : uint8_t {
+    operand,    ///< `index` is its place among the launch's operands
+    workspace,  ///< `index` is an offset in bytes
+    argument,   ///< `index` is its place among the launch's arguments
+    position,   ///< the value is the offset that `strides` give
+  };
+
+  Kind kind = Kind::operand;
+  int64_t index = 0;
+  DType dtype = int64;
+  Strides strides{};  ///< one for each dimension of the nest
+  int64_t alignment = 16;
+  bool per_row = false;  ///< of an output
+  /// Of an output: no input reads its memory, so it may be stored before the last pass.
+  bool is_fresh = false;
+  /// Bools, eight to a byte and lowest bit first. The strides count bits.
+  bool is_packed = false;
+
+  [[nodiscard]] bool is_memory() const { return kind == Kind::operand || kind == Kind::workspace; }
+  [[nodiscard]] std::byte* address(const Run& run) const {
+    return kind == Kind::operand ? run.at<std::byte>(index) : static_cast<std::byte*>(run.workspace) + index;
+  }
+};
+
+/// A typed expression with its ports, over a space of elements.
+struct Problem {
+  Graph graph;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  Shape shape;
+  Dims over;
+};
+
+/// One walk along a row.
+struct RowLoop {
+  std::vector<TermId> varying;     ///< computed for each element, in order
+  std::vector<TermId> reductions;  ///< known afterwards
+  std::vector<size_t> stores;      ///< positions in LoopNest::outputs
+};
+
+/// A problem put in the order in which both devices run it: one kernel's worth of work.
+///
+/// Dimensions are sorted by stride and merged; those that tell rows apart come first, then those of a row. For each
+/// row, `row_terms[0]` are computed, then pass 0 walks the row, then `row_terms[1]` and so on; last, the outputs that
+/// are per row are stored. Elementwise work has rows of one element, and no pass.
+struct LoopNest {
+  explicit LoopNest(const Problem& problem);
+
+  [[nodiscard]] size_t rank() const { return shape.size(); }
+  [[nodiscard]] int64_t rows() const;
+  [[nodiscard]] int64_t row_length() const;
+  /// The bytes of its operands, each counted once.
+  [[nodiscard]] int64_t operand_bytes() const;
+  [[nodiscard]] bool may_store_early(size_t output) const {
+    const TermId value = graph.outputs[output];
+    return outputs[output].is_fresh && varies[value] && stage[value] == 0 && !loops[0].reductions.empty();
+  }
+  [[nodiscard]] const Port& port_of(TermId input) const { return inputs[graph[input].detail]; }
+
+  Graph graph;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  Shape shape;
+  size_t outer_rank = 0;      ///< how many dimensions tell rows apart; at least one
+  bool row_is_inner = false;  ///< whether neighbours in memory belong to the same row
+
+  std::vector<bool> varies;     ///< along a row
+  std::vector<bool> invariant;  ///< the same for all elements of all rows
+  std::vector<int> stage;       ///< how many loops must come first
+  std::vector<std::vector<TermId>> row_terms;
+  std::vector<RowLoop> loops;
+
+  /// Above 1, each row is cut into this many parts, and part p stores its results `p * rows()` elements further on.
+  int64_t splits = 1;
+
+ private:
+  void arrange_dimensions(const Shape& original, const Dims& over);
+  void tile_transposition();
+  void schedule();
+};
+
+/// Sweeps that run one after the other, and share a workspace.
+struct NestSequence {
+  std::vector<LoopNest> nests;
+  int64_t workspace_bytes = 0;
+
+  [[nodiscard]] int64_t operand_bytes() const;
+};
+
+/// `whole` with each row cut into `splits` parts that run side by side. Each reduction then takes two nests: one for
+/// the parts, and one that joins them. A fresh output that needs no reduction is stored by the first nest and read
+/// back by the others, if that moves fewer bytes than computing it again.
+NestSequence split_rows(const LoopNest& whole, int64_t splits);
+
+}  // namespace reel::detail

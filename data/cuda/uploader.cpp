@@ -1,0 +1,120 @@
+#include "reel/data/uploader.h"
+
+#include <vector>
+
+#include "reel/backend/cuda/runtime.h"
+#include "reel/compiler/expr/copy.h"
+
+namespace reel::detail {
+namespace {
+
+// Destructors ignore the status: at exit the runtime may be gone already.
+using Event = std::unique_ptr<CUevent_st, decltype([](cudaEvent_t event) { cudaEventDestroy(event); })>;
+using Stream = std::unique_ptr<CUstream_st, decltype([](cudaStream_t stream) { cudaStreamDestroy(stream); })>;
+
+constexpr int64_t alignment = 256;
+
+Event make_event() {
+  cudaEvent_t event = nullptr;
+  cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync), "cudaEventCreate");
+  return Event(event);
+}
+
+Ref<Storage> allocate_pinned(int64_t bytes) {
+  void* memory = nullptr;
+  cuda::check(cudaMallocHost(&memory, static_cast<size_t>(bytes)), "cudaMallocHost");
+  return borrow_storage(Device::cpu(), memory, bytes, [memory] { cudaFreeHost(memory); });
+}
+
+/// A tensor with history is left to Tensor::to, which keeps that.
+bool can_stage(const Tensor& tensor) {
+  return tensor.defined() && !tensor.is_cuda() && tensor.numel() > 0 && !tensor.requires_grad();
+}
+
+class StreamUploader final : public Uploader {
+ public:
+  StreamUploader(Device device, int64_t buffers) : device_(device), buffers_(static_cast<size_t>(buffers)) {
+    cuda::activate(device_);
+    cudaStream_t stream = nullptr;
+    cuda::check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+    stream_.reset(stream);
+    targets_free_ = make_event();
+    for (Buffer& buffer : buffers_) buffer.copied = make_event();
+  }
+
+  ~StreamUploader() override { cudaStreamSynchronize(stream_.get()); }
+
+  void stage(int64_t number, std::span<Tensor* const> tensors) override {
+    Buffer& buffer = buffer_of(number);
+    cuda::activate(device_);
+    // The buffer's last copy is normally long done. If not, the host is far ahead of the GPU and can afford to wait.
+    cuda::check(cudaEventSynchronize(buffer.copied.get()), "cudaEventSynchronize");
+    int64_t bytes = 0;
+    for (const Tensor* tensor : tensors) bytes += can_stage(*tensor) ? round_up(tensor->nbytes(), alignment) : 0;
+    if (bytes == 0) return;
+    if (!buffer.memory || buffer.memory->bytes < bytes) {
+      // Freeing pinned memory waits for the GPU, so a buffer that has been too small once gets room to spare.
+      buffer.memory = allocate_pinned(buffer.memory ? 2 * bytes : bytes);
+    }
+    int64_t offset = 0;
+    for (Tensor* tensor : tensors) {
+      if (!can_stage(*tensor)) continue;
+      const Tensor pinned =
+          make_tensor(buffer.memory, {tensor->shape(), strides_like(tensor->shape(), tensor->strides()),
+                                      offset / tensor->element_size(), tensor->dtype()});
+      copy_into(pinned, *tensor);
+      offset += round_up(tensor->nbytes(), alignment);
+      *tensor = pinned;
+    }
+  }
+
+  void upload(int64_t number, std::span<Tensor* const> tensors) override {
+    Buffer& buffer = buffer_of(number);
+    std::vector<std::pair<const void*, Tensor>> copies;
+    for (Tensor* tensor : tensors) {
+      if (!tensor->defined() || tensor->impl().storage != buffer.memory) continue;
+      const void* pinned = reads(*tensor).address();
+      *tensor = allocate(tensor->shape(), tensor->strides(), tensor->dtype(), device_);
+      copies.emplace_back(pinned, *tensor);
+    }
+    // The allocator hands out memory that work queued on the compute stream may still be using.
+    cuda::activate(device_);
+    cuda::check(cudaEventRecord(targets_free_.get(), cuda::compute_stream()), "cudaEventRecord");
+    cuda::check(cudaStreamWaitEvent(stream_.get(), targets_free_.get()), "cudaStreamWaitEvent");
+    for (const auto& [pinned, target] : copies) {
+      cuda::check(cudaMemcpyAsync(writes(target).address(), pinned, static_cast<size_t>(target.nbytes()),
+                                  cudaMemcpyHostToDevice, stream_.get()),
+                  "cudaMemcpyAsync");
+    }
+    cuda::check(cudaEventRecord(buffer.copied.get(), stream_.get()), "cudaEventRecord");
+    unjoined_ = buffer.copied.get();
+  }
+
+  void join() override {
+    if (unjoined_ == nullptr) return;
+    cuda::activate(device_);
+    cuda::check(cudaStreamWaitEvent(cuda::compute_stream(), std::exchange(unjoined_, nullptr)), "cudaStreamWaitEvent");
+  }
+
+ private:
+  struct Buffer {
+    Ref<Storage> memory;
+    Event copied;
+  };
+
+  Buffer& buffer_of(int64_t number) { return buffers_[static_cast<size_t>(number) % buffers_.size()]; }
+
+  Device device_;
+  std::vector<Buffer> buffers_;
+  Stream stream_;
+  Event targets_free_;
+  cudaEvent_t unjoined_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Uploader> make_uploader(Device device, int64_t buffers) {
+  return std::make_unique<StreamUploader>(device, buffers);
+}
+
+}  // namespace reel::detail

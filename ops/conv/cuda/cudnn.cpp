@@ -1,0 +1,302 @@
+#include <algorithm>
+#include <set>
+
+#include "reel/backend/cuda/tuning.h"
+#include "reel/ops/conv/cuda/cudnn_graph.h"
+#include "reel/ops/conv/fold.h"
+#include "reel/tensor/layout.h"
+#include "reel/tensor/settings.h"
+
+namespace reel::detail {
+namespace {
+
+using cuda::Backend;
+using cuda::EngineConfig;
+
+// Building a plan loads its kernels, so only the head of cuDNN's ranking is timed. Engines that add the bias are the
+// same kernels as the plain ones, less a launch, so where they exist few plain ones get a try.
+constexpr size_t timed_configs = 10;
+constexpr size_t timed_plain_configs_beside_fused = 2;
+constexpr size_t timed_configs_when_folded = 5;
+/// In multiplications. Below it, folding's two launches cost more than they could gain.
+constexpr double least_work_to_fold = 1 << 24;
+
+/// The tensors' ids in a graph: first the operands', in their order.
+constexpr int64_t operand_ids[] = {1, 2, 3, 4};
+constexpr int64_t unbiased_id = 5;
+constexpr int64_t unactivated_id = 6;
+
+struct PassAttributes {
+  const char* name;
+  cudnnBackendDescriptorType_t operation;
+  cudnnBackendAttributeName_t input, weight, output, convolution, alpha, beta;
+};
+
+constexpr PassAttributes pass_attributes[] = {
+    {"backward_data", CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA},
+    {"backward_filter", CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA},
+    {"forward", CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
+};
+
+struct Candidate {
+  EngineConfig config;
+  bool adds_bias;
+};
+
+std::string problem_name(std::string_view choice, const Convolution& convolution) {
+  cuda::cudnn();  // It checks the installation, without which asking for the version could abort.
+  Key key;
+  convolution.describe(key);
+  return cuda::spelled(fmt::format("{} on cuDNN {}:", choice, cudnnGetVersion()), key);
+}
+
+/// cuDNN's view of one pass. It has no convolutions in one dimension, so those get a height of 1.
+class Route {
+ public:
+  Route(const Convolution& convolution, Operands operands)
+      : convolution_(convolution),
+        operands_(operands),
+        problem_(convolution.problem(operands)),
+        dtype_(operands[0].dtype()),
+        rank_(operands[0].shape().size() == 5 ? 3 : 2) {}
+
+  [[nodiscard]] const PassAttributes& attributes() const {
+    return pass_attributes[static_cast<int>(convolution_.pass())];
+  }
+
+  /// Whether cuDNN may have engines that add the bias as they write the result.
+  [[nodiscard]] bool may_fuse_bias() const {
+    return convolution_.pass() == ConvPass::forward && operands_[conv_bias_operand].defined() && dtype_ != float64;
+  }
+
+  /// The configs that the rules allow, out of those that `mode` proposes.
+  [[nodiscard]] std::vector<Candidate> candidates(cudnnBackendHeurMode_t mode, bool adds_bias = false) const {
+    std::vector<Candidate> found;
+    if (adds_bias ? !may_fuse_bias() : convolution_.ends_in_relu()) return found;
+    for (EngineConfig& config : cuda::engine_configs(graph(adds_bias), mode)) {
+      // Compiling takes about a second in every process, which fusing a bias does not repay.
+      if (allows(config) && !(adds_bias && config.compiles_at_run_time))
+        found.push_back({std::move(config), adds_bias});
+    }
+    return found;
+  }
+
+  /// Null if the engine cannot be built, or needs too much workspace.
+  [[nodiscard]] PlanPtr build(const Candidate& candidate) const {
+    Backend plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+    plan.set(plan_handle, CUDNN_TYPE_HANDLE, cuda::cudnn())
+        .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidate.config.config);
+    if (!plan.finalize().is_accepted()) return nullptr;
+    const int64_t workspace = plan.get_integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE);
+    if (workspace > convolution_.rules().workspace_limit) return nullptr;
+
+    std::shared_ptr<const Plan> bias;
+    if (operands_[conv_bias_operand].defined() && !candidate.adds_bias)
+      bias = prepare_bias_addition(convolution_, operands_);
+    const std::span ids(operand_ids, candidate.adds_bias ? 4 : 3);
+    return make_plan("cudnn", workspace, [plan, ids, bias](const Run& run) {
+      cuda::execute_plan(plan, ids, run.data, run);
+      if (bias) bias->run(run);
+    });
+  }
+
+  /// Null if cuDNN has none that serves.
+  [[nodiscard]] PlanPtr best() const {
+    const bool ends_in_relu = convolution_.ends_in_relu();
+    const std::vector<Candidate> ranked = candidates(CUDNN_HEUR_MODE_A, ends_in_relu);
+    PlanPtr plan = convolution_.rules().choice == ConvChoice::timed ? fastest(ranked) : nullptr;
+    if (!plan) plan = first_that_serves(ranked);
+    return plan || ends_in_relu ? std::move(plan) : first_that_serves(candidates(CUDNN_HEUR_MODE_FALLBACK));
+  }
+
+ private:
+  // Newer headers deprecate these, the handles in favour of a device description that older libraries lack.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  static constexpr auto graph_handle = CUDNN_ATTR_OPERATIONGRAPH_HANDLE;
+  static constexpr auto plan_handle = CUDNN_ATTR_EXECUTION_PLAN_HANDLE;
+  static constexpr auto nan_propagation = CUDNN_ATTR_POINTWISE_NAN_PROPAGATION;
+  static constexpr auto propagate_nan = CUDNN_PROPAGATE_NAN;
+#pragma GCC diagnostic pop
+
+  /// cuDNN builds plans for huge tensors that then fail to launch, so those get a trial run.
+  [[nodiscard]] bool runs(const Plan& plan) const try {
+    const auto is_huge = [](const ConvArray& array) {
+      return array.numel() > INT32_MAX || *std::ranges::max_element(array.size) > UINT16_MAX;
+    };
+    return !(is_huge(problem_.input) || is_huge(problem_.output)) || cuda::time_plan(plan, operands_).has_value();
+  } catch (const OutOfMemory&) {
+    return true;  // A failure of the real run is an error too.
+  }
+
+  [[nodiscard]] PlanPtr first_that_serves(const std::vector<Candidate>& listed) const {
+    for (const Candidate& candidate : listed) {
+      if (PlanPtr plan = build(candidate); plan && runs(*plan)) return plan;
+    }
+    return nullptr;
+  }
+
+  [[nodiscard]] PlanPtr fastest(const std::vector<Candidate>& ranked) const {
+    const std::vector<Candidate> fused =
+        convolution_.ends_in_relu() ? std::vector<Candidate>() : candidates(CUDNN_HEUR_MODE_A, true);
+    const size_t most = convolution_.is_folded() ? timed_configs_when_folded : timed_configs;
+    std::vector<const Candidate*> listed;
+    const auto take = [&](const std::vector<Candidate>& from, size_t count) {
+      for (size_t i = 0; i < std::min(count, from.size()); ++i) listed.push_back(&from[i]);
+    };
+    take(ranked, fused.size() < most ? most : timed_plain_configs_beside_fused);
+    take(fused, most);
+    PlanPtr plan = cuda::fastest_plan(problem_name("convolution", convolution_), operands_, listed.size(),
+                                      [&](size_t i) { return build(*listed[i]); });
+    return plan && runs(*plan) ? std::move(plan) : nullptr;
+  }
+
+  [[nodiscard]] bool allows(const EngineConfig& config) const {
+    const ConvRules& rules = convolution_.rules();
+    const bool transforms = config.has(CUDNN_NUMERICAL_NOTE_FFT) || config.has(CUDNN_NUMERICAL_NOTE_WINOGRAD);
+    return !config.has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
+           !(config.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) && is_half(dtype_)) &&
+           !(config.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) && dtype_ == float32 && !gpu::is_tf32_allowed()) &&
+           !(config.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) && rules.choice == ConvChoice::deterministic) &&
+           (rules.allow_fft_and_winograd || !transforms);
+  }
+
+  [[nodiscard]] Shape spatial(const int64_t* three) const { return Shape(three + 3 - rank_, three + 3); }
+
+  // The strides come from the format, not from the operand: cuDNN judges the layout by dimensions of size 1 too.
+  [[nodiscard]] Backend tensor(const ConvArray& array, int64_t id) const {
+    Shape shape{array.size[0], array.size[1]};
+    shape.append(array.size + 5 - rank_, array.size + 5);
+    const bool is_virtual = id >= unbiased_id;
+    const int64_t alignment = is_virtual ? 16 : operands_[static_cast<size_t>(id - 1)].alignment();
+    return Backend(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+        .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
+             cuda::cudnn_type(is_virtual ? math_dtype(dtype_) : dtype_))
+        .set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape)
+        .set(CUDNN_ATTR_TENSOR_STRIDES, strides_for("convolution", shape, convolution_.format()))
+        .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id)
+        .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, alignment)
+        .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, is_virtual)
+        .finalize();
+  }
+
+  [[nodiscard]] Backend convolve_into(const Backend& output) const {
+    Backend window(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
+    window.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, cuda::cudnn_type(math_dtype(dtype_)))
+        .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
+        .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, rank_)
+        .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, spatial(problem_.padding))
+        .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, spatial(problem_.padding))
+        .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, spatial(problem_.dilation))
+        .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, spatial(problem_.stride))
+        .finalize();
+    const PassAttributes& names = attributes();
+    const cudnnBackendAttributeType_t scale_type = dtype_ == float64 ? CUDNN_TYPE_DOUBLE : CUDNN_TYPE_FLOAT;
+    return Backend(names.operation)
+        .set(names.input, tensor(problem_.input, operand_ids[0]))
+        .set(names.weight, tensor(problem_.weight, operand_ids[1]))
+        .set(names.output, output)
+        .set(names.convolution, window)
+        .set_array(names.alpha, scale_type, 1, cuda::one(dtype_))
+        .set_array(names.beta, scale_type, 1, cuda::zero(dtype_))
+        .finalize();
+  }
+
+  /// From the tensor with the id `from` to that with the id `to`. It is not finalized.
+  [[nodiscard]] Backend pointwise(cudnnPointwiseMode_t mode, int64_t from, int64_t to) const {
+    Backend function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+    function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+        .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
+    if (mode == CUDNN_POINTWISE_RELU_FWD) function.set(nan_propagation, CUDNN_TYPE_NAN_PROPOGATION, propagate_nan);
+    return Backend(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function.finalize())
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, tensor(problem_.output, from))
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, tensor(problem_.output, to));
+  }
+
+  [[nodiscard]] Backend graph(bool adds_bias) const {
+    std::vector<Backend> operations{convolve_into(tensor(problem_.output, adds_bias ? unbiased_id : operand_ids[2]))};
+    if (adds_bias) {
+      const Backend bias = tensor({{1, problem_.output.size[1], 1, 1, 1}, {}}, operand_ids[3]);
+      const int64_t sum = convolution_.ends_in_relu() ? unactivated_id : operand_ids[2];
+      operations.push_back(
+          pointwise(CUDNN_POINTWISE_ADD, unbiased_id, sum).set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, bias).finalize());
+    }
+    if (convolution_.ends_in_relu())
+      operations.push_back(pointwise(CUDNN_POINTWISE_RELU_FWD, unactivated_id, operand_ids[2]).finalize());
+    return Backend(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+        .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
+        .set(graph_handle, CUDNN_TYPE_HANDLE, cuda::cudnn())
+        .finalize();
+  }
+
+  const Convolution& convolution_;
+  Operands operands_;
+  ConvProblem problem_;
+  DType dtype_;
+  int64_t rank_;
+};
+
+/// False for a transposed convolution whose output_padding reaches its stride: no forward pass has those shapes.
+bool has_forward_shapes(const ConvProblem& p) {
+  for (int d = 0; d < 3; ++d) {
+    const int64_t room = p.input.size[d + 2] + 2 * p.padding[d] - (p.weight.size[d + 2] - 1) * p.dilation[d] - 1;
+    if (room / p.stride[d] + 1 != p.output.size[d + 2]) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+PlanPtr Convolution::prepare_cuda(Operands operands) const {
+  const ConvProblem sizes = problem(operands);
+  PlanPtr plan;
+  if (gpu::is_available() && has_forward_shapes(sizes)) {
+    const double work =
+        static_cast<double>(sizes.output.numel()) * static_cast<double>(sizes.weight.size[1] * sizes.weight.volume());
+    const bool may_fold = rules_.choice == ConvChoice::timed && work >= least_work_to_fold;
+    const std::vector<Folding> foldings = may_fold ? foldings_of(*this, operands) : std::vector<Folding>();
+    plan = cuda::fastest_plan(problem_name("folding", *this), operands, 1 + foldings.size(), [&](size_t i) {
+      return i == 0 ? Route(*this, operands).best() : prepare_folded_convolution(*this, operands, foldings[i - 1]);
+    });
+  }
+  return plan || ends_in_relu_ ? std::move(plan) : prepare_direct_convolution(*this, operands);
+}
+
+PlanPtr Convolution::prepare_cuda_with(const Epilogue& /*epilogue*/, Operands operands) const {
+  Convolution activated = *this;
+  activated.ends_in_relu_ = true;
+  return activated.prepare_cuda(operands);
+}
+
+void Convolution::list_candidates(Operands operands, std::vector<gpu::ConvCandidate>& candidates) const {
+  cuda::activate(operands[0].device());
+  const Route route(*this, operands);
+  std::set<std::string> seen;
+  const auto list = [&](cudnnBackendHeurMode_t mode, bool adds_bias) {
+    for (const Candidate& candidate : route.candidates(mode, adds_bias)) {
+      const EngineConfig& config = candidate.config;
+      const std::string name = config.name() + (adds_bias ? ", with the bias" : "");
+      const PlanPtr plan = seen.insert(name).second ? route.build(candidate) : nullptr;
+      if (!plan) continue;
+      candidates.push_back({route.attributes().name, name, cuda::time_plan(*plan, operands), plan->workspace_bytes,
+                            !config.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC),
+                            config.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE),
+                            config.has(CUDNN_NUMERICAL_NOTE_FFT) || config.has(CUDNN_NUMERICAL_NOTE_WINOGRAD)});
+    }
+  };
+  list(CUDNN_HEUR_MODE_A, false);
+  list(CUDNN_HEUR_MODE_A, true);
+  list(CUDNN_HEUR_MODE_FALLBACK, false);
+}
+
+}  // namespace reel::detail

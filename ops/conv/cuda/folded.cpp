@@ -1,0 +1,73 @@
+#include <algorithm>
+
+#include "reel/backend/cuda/function.h"
+#include "reel/ops/conv/fold.h"
+#include "reel/ops/window/window.h"
+#include "reel/runtime/allocate.h"
+
+namespace reel::detail {
+namespace {
+
+int64_t bytes_of(const Layout& layout) { return round_up(layout.shape.numel() * element_size(layout.dtype), 256); }
+
+/// Folds an array, or unfolds a weight's gradient.
+class FoldKernel {
+ public:
+  FoldKernel(const FoldedArray& array, const Operand& plain, bool unfolds) : shape_(array.shape) {
+    const int64_t lanes = 16 / element_size(plain.dtype());
+    items_ = unfolds ? plain.shape().numel() : array.layout.shape.numel() / lanes;
+    const Fold& how = array.fold;
+    // Coordinates reach into the padding, which the folded array has at least a part of.
+    const int64_t largest =
+        std::max(plain.shape().numel(), array.layout.shape.numel()) + how.channels * (how.padding[2] + how.phases[2]);
+    kernel_ = cuda::Kernel("conv_fold",
+                           fmt::format(R"(#include "reel/ops/conv/fold.kernel.h"
+using namespace reel::detail;
+using T = uint{}_t;
+extern "C" __global__ void conv_fold(FoldShape shape, int64_t items, const T* __restrict__ source, T* __restrict__ target) {{
+  constexpr Fold how{{{}, {}, {}, {}, {}}};
+  const auto item = thread_number<{}>();
+  if (item < items) {}(how, shape, item, source, target);
+}})",
+                                       8 * element_size(plain.dtype()), how.channels, how.folded_channels,
+                                       triple_source(how.phases), triple_source(how.step), triple_source(how.padding),
+                                       index_type_for(largest), unfolds ? "unfold" : fmt::format("fold<{}>", lanes)));
+  }
+
+  void operator()(const void* source, void* target, const Run& run) const {
+    kernel_.launch({ceil_div(items_, 256), 256}, cuda::stream_of(run), shape_, items_, source, target);
+  }
+
+ private:
+  FoldShape shape_;
+  int64_t items_;
+  cuda::Kernel kernel_;
+};
+
+}  // namespace
+
+PlanPtr prepare_folded_convolution(const Convolution& convolution, Operands operands, const Folding& folding) {
+  const int64_t weight_offset = bytes_of(folding.input.layout);
+  const int64_t inner_offset = weight_offset + bytes_of(folding.weight.layout);
+  if (inner_offset > convolution.rules().workspace_limit) return nullptr;
+
+  const Ref<Storage> aligned = borrow_storage(operands[0].device(), nullptr, 0);
+  const Operand folded[] = {
+      {aligned.get(), &folding.input.layout}, {aligned.get(), &folding.weight.layout}, operands[2], operands[3]};
+  const std::shared_ptr<const Plan> inner = convolution.folded(inner_offset).prepare_cuda(folded);
+  if (!inner) return nullptr;
+
+  const bool is_forward = convolution.pass() == ConvPass::forward;
+  const FoldKernel fold_input(folding.input, operands[0], false);
+  const FoldKernel move_weight(folding.weight, operands[1], !is_forward);
+  return make_plan(inner->route, inner_offset + inner->workspace_bytes, [=](const Run& run) {
+    auto* workspace = static_cast<std::byte*>(run.workspace);
+    void* data[] = {workspace, workspace + weight_offset, run.data[2], run.data[3]};
+    fold_input(run.data[0], data[0], run);
+    if (is_forward) move_weight(run.data[1], data[1], run);
+    inner->run({data, run.arguments, workspace + inner_offset, run.stream, run.guard});
+    if (!is_forward) move_weight(data[1], run.data[1], run);
+  });
+}
+
+}  // namespace reel::detail

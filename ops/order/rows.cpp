@@ -1,0 +1,119 @@
+#include "reel/ops/order/rows.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "reel/backend/portable/launch.h"
+#include "reel/ops/order/merge_sort.kernel.h"
+#include "reel/runtime/allocate.h"
+
+namespace reel::detail {
+namespace {
+
+using namespace sorting;
+
+template <class Bits>
+Coding<Bits> coding_for(DType dtype, bool descending) {
+  const DTypeInfo& info = info_of(dtype);
+  return {.sign = uint64_t{info.is_signed} << (8 * sizeof(Bits) - 1),
+          .infinity = ((uint64_t{1} << info.exponent_bits) - 1) << (info.digits - 1),
+          .reverse = descending ? ~0UL : 0};
+}
+
+template <class Bits>
+void merge_sort(const char* op, const SortedRows<Bits>& whole, const Tensor& input, const ValuesAndIndices& result) {
+  using Memory = Tile<EntryFor<Bits>>;
+  const auto shape = [&](int64_t tiles) { return KernelShape{op, tiles, 40 * Memory::size, Memory::team_size}; };
+  if (whole.length <= Memory::size) {
+    const int levels = std::max(4, static_cast<int>(std::bit_width(static_cast<uint64_t>(whole.length - 1))));
+    launch_kernel(shape(ceil_div(whole.rows, Memory::size >> levels)), SortTiles<Bits>{whole, levels, 1}, input,
+                  Tensor(), result.values, result.indices);
+    return;
+  }
+
+  const auto tiles = [&](Runs runs) { return shape(whole.rows * runs.total / Memory::size); };
+  const auto room_for = [&](Runs runs) {
+    return allocate({whole.rows, runs.total, sizeof(EntryFor<Bits>) / sizeof(int64_t)}, int64, input.device());
+  };
+  const int64_t wanted = round_up(whole.count, Memory::size);
+  Runs before{Memory::size, round_up(whole.length, Memory::size)};
+  Tensor entries = room_for(before);
+  launch_kernel(tiles(before), SortTiles<Bits>{whole, Memory::levels, before.total / Memory::size}, input, entries,
+                Tensor(), Tensor());
+  const auto merge = [&](Runs after, const Tensor& merged, const ValuesAndIndices& finished) {
+    const MergePass<EntryFor<Bits>> pass{before, after};
+    const Tensor splits = allocate({tiles(after).items, 2}, int64, input.device());
+    launch_kernel({op, splits.numel(), 100, 32}, SplitRuns<EntryFor<Bits>>{pass}, entries, splits);
+    launch_kernel(tiles(after), MergeRuns<Bits>{whole, pass}, input, entries, splits, merged, finished.values,
+                  finished.indices);
+    entries = merged;
+    before = after;
+  };
+  while (before.total > 2 * before.length) {
+    const int64_t pair = 2 * before.length;
+    const int64_t length = std::min(pair, wanted);
+    const Runs after{length, before.total / pair * length + std::min(before.total % pair, length)};
+    merge(after, room_for(after), {});
+  }
+  merge({wanted, wanted}, {}, result);
+}
+
+/// A radix sort makes the same few passes at any length, but it takes one row at a time and all of it.
+template <class Bits>
+bool radix_is_faster(const SortedRows<Bits>& whole) {
+  return whole.length >= (whole.rows == 1 ? 1 << 17 : 1 << 21) && whole.count > whole.length / 8;
+}
+
+Tensor row_of(const Tensor& rows, int64_t row) {
+  const int64_t length = rows.size(-1);
+  return alias(rows, {{length}, {1}, rows.storage_offset() + row * length, rows.dtype()});
+}
+
+template <class Bits>
+void radix_sort_rows(const char* op, const SortedRows<Bits>& whole, const Tensor& input,
+                     const ValuesAndIndices& result) {
+  const auto shape = [&](int64_t count) {
+    return KernelShape{op, ceil_div(count, Batches::tile), 1, Batches::team_size};
+  };
+  for (int64_t row = 0; row < whole.rows; ++row) {
+    Tensor keys = allocate({whole.length}, sizeof(Bits) == 8 ? int64 : int32, input.device());
+    Tensor order = allocate({whole.length}, int32, input.device());
+    launch_kernel(shape(whole.length), EncodeKeys<Bits>{whole.coding}, row_of(input, row), keys, order);
+    if constexpr (with_cuda) radix_sort(op, keys, order, 8 * sizeof(Bits));
+    launch_kernel(shape(whole.count), DecodeKeys<Bits>{whole.coding}, row_of(input, row), keys, order,
+                  row_of(result.values, row), row_of(result.indices, row));
+  }
+}
+
+}  // namespace
+
+ValuesAndIndices sort_rows(const char* op, const Tensor& input, int64_t count, bool descending) {
+  const int64_t length = input.size(-1);
+  if (length > INT32_MAX) fail(op, "at most {} elements can be sorted together, but there are {}", INT32_MAX, length);
+  Shape shape = input.shape();
+  shape.back() = count;
+  ValuesAndIndices result{allocate(shape, input.dtype(), input.device()), allocate(shape, int64, input.device())};
+  if (shape.numel() == 0) return result;
+  dispatch_by_size(input.dtype(), [&]<class Bits>() {
+    const SortedRows<Bits> whole{coding_for<Bits>(input.dtype(), descending), input.numel() / length, length, count};
+    if (input.is_cuda() && radix_is_faster(whole)) {
+      radix_sort_rows(op, whole, input, result);
+    } else {
+      merge_sort(op, whole, input, result);
+    }
+  });
+  return result;
+}
+
+Tensor search_rows(const char* op, const Tensor& sequence, const Tensor& values, bool right) {
+  Tensor places = allocate(values.shape(), int64, values.device());
+  const int64_t values_per_row = sequence.dim() == 1 ? values.numel() : values.size(-1);
+  dispatch_by_size(values.dtype(), [&]<class Bits>() {
+    launch_kernel({op, places.numel(), 32},
+                  SearchSorted<Bits>{coding_for<Bits>(values.dtype(), false), sequence.size(-1), values_per_row, right},
+                  sequence, values, places);
+  });
+  return places;
+}
+
+}  // namespace reel::detail

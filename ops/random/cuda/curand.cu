@@ -1,0 +1,48 @@
+#include <curand_kernel.h>
+
+#include "reel/ops/random/sampler.h"
+
+namespace reel::detail::cuda {
+// Declared here so that nvcc need not read backend/cuda/runtime.h and all that it includes.
+void check(cudaError_t status, const char* call);
+}  // namespace reel::detail::cuda
+
+namespace reel::detail::sampler {
+namespace {
+
+/// Each thread makes one Philox block, and stores its four samples at once where it can.
+template <Law law>
+__global__ void fill(float* output, int64_t count, Argument seed, Argument offset) {
+  const int64_t block = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  const int64_t rest = count - 4 * block;
+  if (rest <= 0) return;
+  curandStatePhilox4_32_10_t state;
+  // An offset is a multiple of four. Saying so lets the compiler drop the second block that cuRAND prepares.
+  curand_init(seed.integer(), block, offset.integer() & ~int64_t{3}, &state);
+  const uint4 words = curand4(&state);
+  const Pair low = sample<law>(words.x, words.y);
+  const Pair high = sample<law>(words.z, words.w);
+
+  float* place = output + 4 * block;
+  if (rest >= 4 && reinterpret_cast<uintptr_t>(output) % sizeof(float4) == 0) {
+    *reinterpret_cast<float4*>(place) = {low.first, low.second, high.first, high.second};
+    return;
+  }
+  place[0] = low.first;
+  if (rest > 1) place[1] = low.second;
+  if (rest > 2) place[2] = high.first;
+  if (rest > 3) place[3] = high.second;
+}
+
+}  // namespace
+
+void fill_on_gpu(Law law, float* output, int64_t count, Argument seed, Argument offset, void* stream) {
+  constexpr int threads = 256;
+  const auto blocks = static_cast<unsigned>((count + 4 * threads - 1) / (4 * threads));
+  void* parameters[] = {&output, &count, &seed, &offset};
+  const auto kernel = law == Law::normal ? fill<Law::normal> : fill<Law::uniform>;
+  cuda::check(cudaLaunchKernel(kernel, blocks, threads, parameters, 0, static_cast<cudaStream_t>(stream)),
+              "the sampling kernel");
+}
+
+}  // namespace reel::detail::sampler

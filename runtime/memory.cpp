@@ -1,0 +1,192 @@
+#include "reel/tensor/memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <deque>
+
+#include "reel/runtime/allocate.h"
+#include "reel/runtime/backend.h"
+#include "reel/runtime/block_pool.h"
+#include "reel/runtime/watch.h"
+#include "reel/tensor/checks.h"
+
+namespace reel {
+namespace detail {
+namespace {
+
+// AddressSanitizer sees the bounds only of what comes straight from malloc.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool is_sanitized = true;
+#else
+constexpr bool is_sanitized = false;
+#endif
+
+// On the CPU the pool saves the page faults of mid-sized blocks. Small ones are quick from malloc, huge ones rare.
+constexpr int64_t smallest_pooled_on_cpu = is_sanitized ? INT64_MAX : 64 << 10;
+constexpr int64_t largest_pooled_on_cpu = 256 << 20;
+
+std::byte* allocate_cpu_segment(int64_t bytes) {
+  void* data = std::aligned_alloc(2 << 20, bytes);
+  if (data != nullptr) madvise(data, bytes, MADV_HUGEPAGE);
+  return static_cast<std::byte*>(data);
+}
+
+BlockPool::System system_of(Device device) {
+  if constexpr (with_cuda) {
+    if (device.is_cuda()) {
+      const bool is_exact = choose_from_environment("allocate", "REEL_ALLOCATOR", {"caching", "exact"}) == 1;
+      return {[device](int64_t bytes) { return cuda::allocate_segment(device, bytes); },
+              [device](std::byte* data) { cuda::free_segment(device, data); }, INT64_MAX, is_exact};
+    }
+  }
+  return {allocate_cpu_segment, [](std::byte* data) { std::free(data); }, largest_pooled_on_cpu};
+}
+
+constexpr int64_t no_limit = INT64_MAX;
+
+struct DeviceMemory {
+  explicit DeviceMemory(Device device) : pool(system_of(device)) {}
+
+  void count(int64_t change) {
+    const int64_t now = allocated.fetch_add(change, std::memory_order_relaxed) + change;
+    if (now > peak.load(std::memory_order_relaxed)) peak.store(now, std::memory_order_relaxed);
+  }
+
+  [[nodiscard]] int64_t room() const {
+    return std::max<int64_t>(limit.load(std::memory_order_relaxed) - allocated.load(std::memory_order_relaxed), 0);
+  }
+
+  BlockPool pool;
+  std::atomic<int64_t> allocated = 0;
+  std::atomic<int64_t> peak = 0;
+  std::atomic<int64_t> limit = no_limit;
+};
+
+// These are never destroyed: a user's static tensors may outlive them.
+DeviceMemory& memory_of(Device device) {
+  if (device.is_cpu()) {
+    static auto* cpu = new DeviceMemory(device);
+    return *cpu;
+  }
+  check_available(device);
+  static auto* gpus = [] {
+    auto* all = new std::deque<DeviceMemory>;
+    for (int index = 0; index < gpu::device_count(); ++index) all->emplace_back(Device::cuda(index));
+    return all;
+  }();
+  return (*gpus)[device.index()];
+}
+
+[[noreturn]] void fail_out_of_memory(Device device, int64_t bytes) {
+  const auto mebibytes = [](int64_t count) {
+    return fmt::format("{:.1f} MiB", static_cast<double>(count) / (1 << 20));
+  };
+  const MemoryStats stats = memory_stats(device);
+  std::string message =
+      fmt::format("out of memory on {}: asked for {}, with {} in tensors and {} cached", device, mebibytes(bytes),
+                  mebibytes(stats.allocated), mebibytes(stats.reserved - stats.allocated));
+  if (const int64_t limit = memory_of(device).limit; limit != no_limit)
+    message += ", of a limit of " + mebibytes(limit);
+  if constexpr (with_cuda) {
+    if (device.is_cuda()) message += fmt::format(" ({} of the GPU is free)", mebibytes(cuda::free_bytes(device)));
+  }
+  throw OutOfMemory(message + "; use a smaller batch, Autocast or autograd::checkpoint");
+}
+
+class OwnedStorage final : public Storage {
+ public:
+  OwnedStorage(Device where, int64_t size) : memory_(memory_of(where)) {
+    device = where;
+    bytes = size;
+    if (size > memory_.room()) fail_out_of_memory(where, size);
+    if (current_watcher != nullptr) birth_ = current_watcher->on_birth(*this);
+    if (size == 0) return;
+    if (where.is_cuda() || (size >= smallest_pooled_on_cpu && size <= largest_pooled_on_cpu)) {
+      block_ = memory_.pool.take(size);
+      if (block_ != nullptr) data = block_->data;
+    } else {
+      data = size <= static_cast<int64_t>(sizeof(inside_)) && !is_sanitized
+                 ? inside_
+                 : static_cast<std::byte*>(std::malloc(size));
+    }
+    if (data == nullptr) fail_out_of_memory(where, size);
+    memory_.count(held());
+  }
+
+  ~OwnedStorage() override { release(); }
+
+  void move_to(Ref<Storage> host, int64_t offset) {
+    release();
+    data = host->data + offset;
+    host_ = std::move(host);
+  }
+
+ private:
+  void release() {
+    if (host_) return;
+    memory_.count(-held());
+    if (block_ != nullptr) {
+      memory_.pool.give_back(block_);
+    } else if (data != inside_) {
+      std::free(data);
+    }
+  }
+
+  [[nodiscard]] int64_t held() const { return block_ != nullptr ? block_->bytes : bytes; }
+
+  DeviceMemory& memory_;
+  BlockPool::Block* block_ = nullptr;
+  Ref<Storage> host_;  ///< owns the memory, once this has moved
+  std::shared_ptr<void> birth_;
+  alignas(16) std::byte inside_[64];  ///< spares a tiny CPU tensor an allocation
+};
+
+struct BorrowedStorage final : Storage {
+  ~BorrowedStorage() override {
+    if (on_release) on_release();
+  }
+
+  std::function<void()> on_release;
+};
+
+}  // namespace
+
+Ref<Storage> allocate_storage(Device device, int64_t bytes) { return {new OwnedStorage(device, bytes)}; }
+
+void move_storage(Storage& storage, Ref<Storage> block, int64_t offset) {
+  dynamic_cast<OwnedStorage&>(storage).move_to(std::move(block), offset);
+}
+
+Ref<Storage> borrow_storage(Device device, void* data, int64_t bytes, std::function<void()> release) {
+  check_available(device);
+  auto* storage = new BorrowedStorage;
+  storage->device = device;
+  storage->data = static_cast<std::byte*>(data);
+  storage->bytes = bytes;
+  storage->is_borrowed = true;
+  storage->on_release = std::move(release);
+  return {storage};
+}
+
+}  // namespace detail
+
+MemoryStats memory_stats(Device device) {
+  detail::DeviceMemory& memory = detail::memory_of(device);
+  return {memory.allocated, memory.peak, memory.allocated + memory.pool.idle_bytes()};
+}
+
+void reset_peak_memory_stats(Device device) {
+  detail::DeviceMemory& memory = detail::memory_of(device);
+  memory.peak = memory.allocated.load();
+}
+
+void empty_cache(Device device) { detail::memory_of(device).pool.release_unused(); }
+
+void set_memory_limit(std::optional<int64_t> bytes, Device device) {
+  if (bytes && *bytes < 0) detail::fail("set_memory_limit", "the limit cannot be {} bytes", *bytes);
+  detail::memory_of(device).limit = bytes.value_or(detail::no_limit);
+}
+
+}  // namespace reel

@@ -1,0 +1,193 @@
+#include "reel/tensor/profiler.h"
+
+#include <algorithm>
+#include <chrono>
+#include <deque>
+#include <map>
+
+#include "reel/runtime/measure.h"
+#include "reel/runtime/observer.h"
+#include "reel/tensor/layout.h"
+
+namespace reel {
+namespace detail {
+
+TransferCounters transfer_counters;
+constinit thread_local std::string_view op_in_backward;
+
+namespace {
+
+int64_t bytes_moved(Operands operands) {
+  int64_t bytes = 0;
+  for (const Operand& operand : operands) {
+    if (!operand.defined()) continue;
+    const int64_t elements = std::min(operand.shape().numel(), extent(*operand.layout));
+    bytes += elements * element_size(operand.dtype()) * (operand.access == Access::update ? 2 : 1);
+  }
+  return bytes;
+}
+
+std::string json_string(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char c : text) {
+    const bool is_plain = c != '"' && c != '\\' && static_cast<unsigned char>(c) >= ' ';
+    quoted += is_plain ? std::string(1, c) : fmt::format("\\u{:04x}", c);
+  }
+  return quoted + '"';
+}
+
+}  // namespace
+}  // namespace detail
+
+class Profiler::State final : public detail::Observer {
+ public:
+  struct Event {
+    std::string op;
+    std::string_view kernel;
+    bool is_backward;
+    Device device;
+    int64_t bytes;
+    double start = 0;  ///< in milliseconds, by the device's clock
+    double duration = 0;
+  };
+
+  explicit State(const ProfilerOptions& options) : options_(options) {}
+
+  const std::vector<Event>& events() {
+    while (!pending_.empty()) resolve_oldest();
+    return events_;
+  }
+
+  const TransferCounts transfers_before = transfer_counts();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Pending {
+    size_t event;
+    detail::cuda::Mark start;
+    detail::cuda::Mark end;
+  };
+
+  [[nodiscard]] double now() const { return std::chrono::duration<double, std::milli>(Clock::now() - began_).count(); }
+
+  void on_launch(const detail::Launch& launch) override {
+    detail::plan_for(launch);  // Compiling and tuning are not the op's time.
+    const std::string_view name = launch.primitive.name();
+    const bool is_backward = !detail::op_in_backward.empty();
+    Event event{std::string(is_backward ? detail::op_in_backward : name),
+                name,
+                is_backward,
+                launch.device,
+                detail::bytes_moved(launch.operands),
+                now()};
+    if (launch.device.is_cpu()) {
+      proceed(launch);
+      event.duration = now() - event.start;
+    } else {
+      time_on_gpu(launch);
+    }
+    events_.push_back(std::move(event));
+  }
+
+  void time_on_gpu([[maybe_unused]] const detail::Launch& launch) {
+    if constexpr (detail::with_cuda) {
+      namespace cuda = detail::cuda;
+      constexpr size_t most_pending = 4096;
+      if (pending_.size() >= most_pending) resolve_oldest();
+      // On an idle GPU the marks would time the host's launch, not the kernel.
+      if (pending_.empty() || cuda::has_passed(pending_.back().end)) cuda::stall(launch.device, 200);
+      const cuda::Mark start = cuda::mark(launch.device);
+      origins_.try_emplace(launch.device.index(), start, now());
+      const std::shared_ptr<void> range(nullptr, [nvtx = options_.nvtx](void* /*none*/) {
+        if (nvtx) cuda::pop_range();
+      });
+      if (options_.nvtx) cuda::push_range(launch.primitive.name());
+      proceed(launch);
+      pending_.push_back({events_.size(), start, cuda::mark(launch.device)});
+    }
+  }
+
+  void resolve_oldest() {
+    if constexpr (detail::with_cuda) {
+      const Pending& oldest = pending_.front();
+      Event& event = events_[oldest.event];
+      const auto& [origin, origin_time] = origins_.at(event.device.index());
+      event.duration = detail::cuda::milliseconds_between(oldest.start, oldest.end);
+      event.start = origin_time + detail::cuda::milliseconds_between(origin, oldest.start);
+    }
+    pending_.pop_front();
+  }
+
+  [[maybe_unused]] ProfilerOptions options_;
+  Clock::time_point began_ = Clock::now();
+  std::vector<Event> events_;
+  std::deque<Pending> pending_;
+  std::map<int, std::pair<detail::cuda::Mark, double>> origins_;  ///< each GPU's first mark, and the host's time then
+};
+
+TransferCounts transfer_counts() {
+  const detail::TransferCounters& counters = detail::transfer_counters;
+  return {counters.to_gpu, counters.to_cpu, counters.between_gpus, counters.waits};
+}
+
+Profiler::Profiler(const ProfilerOptions& options) : state_(std::make_unique<State>(options)) {}
+Profiler::~Profiler() = default;
+
+TransferCounts Profiler::transfers() const {
+  const TransferCounts now = transfer_counts();
+  const TransferCounts& then = state_->transfers_before;
+  return {now.to_gpu - then.to_gpu, now.to_cpu - then.to_cpu, now.between_gpus - then.between_gpus,
+          now.waits - then.waits};
+}
+
+std::vector<ProfileRow> Profiler::rows() const {
+  std::vector<ProfileRow> rows;
+  std::map<std::pair<std::string_view, bool>, size_t> places;
+  for (const State::Event& event : state_->events()) {
+    const auto [place, is_new] = places.try_emplace({event.op, event.is_backward}, rows.size());
+    if (is_new) rows.push_back({event.op, event.is_backward});
+    ProfileRow& row = rows[place->second];
+    ++row.calls;
+    row.milliseconds += event.duration;
+    row.bytes += event.bytes;
+  }
+  std::stable_sort(rows.begin(), rows.end(),
+                   [](const ProfileRow& a, const ProfileRow& b) { return a.milliseconds > b.milliseconds; });
+  return rows;
+}
+
+std::string Profiler::table(int64_t most_rows) const {
+  const std::vector<ProfileRow> all = rows();
+  ProfileRow total{"all"};
+  for (const ProfileRow& row : all)
+    total = {total.op, false, total.calls + row.calls, total.milliseconds + row.milliseconds, total.bytes + row.bytes};
+  const auto line = [&](const ProfileRow& row, std::string_view pass) {
+    const double time = std::max(row.milliseconds, 1e-9);
+    const auto bytes = static_cast<double>(row.bytes);
+    return fmt::format("{:<34} {:<8} {:>8} {:>10.3f} {:>5.1f}% {:>10.1f} {:>7.0f}\n", row.op, pass, row.calls,
+                       row.milliseconds, 100 * row.milliseconds / std::max(total.milliseconds, 1e-9), bytes / (1 << 20),
+                       bytes / time / 1e6);
+  };
+  std::string text = fmt::format("{:<34} {:<8} {:>8} {:>10} {:>6} {:>10} {:>7}\n", "op", "pass", "launches", "ms",
+                                 "share", "MiB", "GB/s");
+  for (int64_t i = 0; i < std::min<int64_t>(most_rows, std::ssize(all)); ++i)
+    text += line(all[i], all[i].is_backward ? "backward" : "forward");
+  const TransferCounts counts = transfers();
+  return text + line(total, "") +
+         fmt::format("copies: {} to a GPU, {} to the CPU, {} between GPUs; waits: {}\n", counts.to_gpu, counts.to_cpu,
+                     counts.between_gpus, counts.waits);
+}
+
+std::string Profiler::chrome_trace() const {
+  std::string events;
+  for (const State::Event& event : state_->events()) {
+    events += fmt::format(
+        R"({}{{"name": {}, "cat": "{}", "ph": "X", "pid": 0, "tid": "{}", "ts": {:.3f}, "dur": {:.3f}, "args": {{"kernel": {}, "bytes": {}}}}})",
+        events.empty() ? "\n" : ",\n", detail::json_string(event.op), event.is_backward ? "backward" : "forward",
+        event.device, event.start * 1e3, event.duration * 1e3, detail::json_string(event.kernel), event.bytes);
+  }
+  return "{\"traceEvents\": [" + events + "\n]}\n";
+}
+
+}  // namespace reel

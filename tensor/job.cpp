@@ -1,7 +1,0 @@
-#include "reel/tensor/job.h"
-
-namespace reel::detail {
-
-constinit thread_local Job* current_job = nullptr;
-
-}  // namespace reel::detail
