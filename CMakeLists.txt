@@ -29,6 +29,7 @@ include(cmake/cuda.cmake)
 if(REEL_DISTRIBUTED)
   add_subdirectory(distributed)
 endif()
+include(cmake/interface.cmake)
 
 if(REEL_INSTALL)
   include(cmake/install.cmake)

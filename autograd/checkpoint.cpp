@@ -7,7 +7,6 @@
 #include "reel/autograd/recompute.h"
 #include "reel/autograd/region.h"
 #include "reel/runtime/allocate.h"
-#include "reel/runtime/draw_filter.h"
 #include "reel/runtime/observer.h"
 
 namespace reel::detail {
@@ -29,17 +28,18 @@ struct Draw {
 };
 
 /// Watches one call of the function.
-class Call final : public Observer, public DrawFilter {
+class CallObserver final : public Observer {
  public:
   /// With `earlier` draws, the call gets those instead of new ones.
-  explicit Call(const std::vector<Draw>* earlier) : earlier_(earlier), outer_(std::exchange(innermost, this)) {}
-  ~Call() override { innermost = outer_; }
+  explicit CallObserver(const std::vector<Draw>* earlier)
+      : earlier_(earlier), enclosing_(std::exchange(current, this)) {}
+  ~CallObserver() override { current = enclosing_; }
 
   void note_read(Storage& storage, const Shape& shape) {
     if (seen_.insert(&storage).second) reads.push_back({&storage, storage.version, shape});
   }
 
-  static inline thread_local Call* innermost = nullptr;
+  static inline thread_local CallObserver* current = nullptr;
   std::vector<Ref<Entry>> entries;
   std::vector<Dependence> reads;  ///< of memory that the call had not written before
   std::vector<Draw> draws;
@@ -64,7 +64,7 @@ class Call final : public Observer, public DrawFilter {
   }
 
   const std::vector<Draw>* earlier_;
-  Call* outer_;
+  CallObserver* enclosing_;
   std::unordered_set<const Storage*> seen_;
 };
 
@@ -83,7 +83,7 @@ class CheckpointedCall final : public Checkpoint {
   }
 
   /// Drops what the call's ops saved.
-  void take_over(Call& call) {
+  void take_over(CallObserver& call) {
     for (const Ref<Entry>& entry : call.entries) {
       members.push_back(entry->saved.empty() ? nullptr : entry.get());
       if (members.back() == nullptr) continue;
@@ -116,7 +116,7 @@ class CheckpointedCall final : public Checkpoint {
     const Autocast autocast(autocast_.value_or(bfloat16), {.enabled = autocast_.has_value()});
     const DefaultDevice device(device_);
     const Recomputing recomputing;
-    Call call(&draws_);
+    CallObserver call(&draws_);
     again_(arguments);
 
     if (call.entries.size() != members.size() || call.draws.size() != draws_.size()) {
@@ -172,17 +172,17 @@ class CheckpointedCall final : public Checkpoint {
 }  // namespace
 
 void note_saving(Entry& entry) {
-  if (Call::innermost != nullptr) Call::innermost->entries.emplace_back(&entry);
+  if (CallObserver::current != nullptr) CallObserver::current->entries.emplace_back(&entry);
 }
 
 void note_dependence(const Tensor& tensor) {
-  if (Call::innermost != nullptr) Call::innermost->note_read(*tensor.impl().storage, tensor.shape());
+  if (CallObserver::current != nullptr) CallObserver::current->note_read(*tensor.impl().storage, tensor.shape());
 }
 
 void run_checkpointed(const TensorList& inputs, const std::function<void()>& first,
                       std::function<void(const TensorList&)> again) {
   const auto region = make_ref<CheckpointedCall>(inputs, std::move(again));
-  Call call(nullptr);
+  CallObserver call(nullptr);
   first();
   region->take_over(call);
 }

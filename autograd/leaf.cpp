@@ -4,7 +4,7 @@
 #include "reel/autograd/node.h"
 #include "reel/autograd/views.h"
 #include "reel/compiler/expr/copy.h"
-#include "reel/runtime/watch.h"
+#include "reel/runtime/guards.h"
 #include "reel/tensor/checks.h"
 
 // Leaves and their gradients, and Tensor's methods that concern the tape.
@@ -33,7 +33,7 @@ Leaf& holder_for(const Tensor& tensor) {
 
 /// The leaf's gradient, for reading or for replacing.
 Tensor& gradient_in(Leaf& leaf, Access access) {
-  if (current_watcher != nullptr) current_watcher->on_gradient(leaf, access == Access::write);
+  notify(&Observer::on_gradient, leaf, access == Access::write);
   return leaf.gradient;
 }
 
@@ -160,7 +160,7 @@ void Tensor::retain_grad() const {
 HookHandle Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
   detail::TapeNode& node = detail::node_requiring_grad("register_hook", *this);
   // A recording has only the hooks that it met.
-  const bool is_lasting = node.is_leaf && detail::current_watcher == nullptr;
+  const bool is_lasting = node.is_leaf && !detail::is_recording();
   if (is_lasting) detail::invalidate_recordings();
   std::erase_if(node.hooks, [](const detail::Hook& other) { return other.function && !*other.function; });
   auto function = std::make_shared<decltype(hook)>(std::move(hook));

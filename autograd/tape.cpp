@@ -3,7 +3,7 @@
 #include "reel/autograd/anomaly_check.h"
 #include "reel/autograd/region.h"
 #include "reel/compiler/expr/copy.h"
-#include "reel/runtime/watch.h"
+#include "reel/runtime/guards.h"
 
 namespace reel {
 namespace detail {
@@ -114,7 +114,7 @@ void Entry::free() {
 }
 
 const Edge& edge_of(TensorImpl& impl) {
-  if (current_watcher != nullptr) current_watcher->on_history(impl);
+  notify(&Observer::on_history, impl);
   if (impl.base && impl.history != impl.base->history) renew_view_history(impl);
   return impl.edge;
 }

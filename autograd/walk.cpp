@@ -10,7 +10,7 @@
 #include "reel/autograd/region.h"
 #include "reel/autograd/views.h"
 #include "reel/compiler/expr/copy.h"
-#include "reel/runtime/measure.h"
+#include "reel/runtime/observer.h"
 #include "reel/tensor/checks.h"
 
 // The backward pass: visits the reachable nodes in reverse order of recording.

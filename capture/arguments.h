@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/launch.h"
 
 namespace reel::detail::capture {
 

@@ -9,7 +9,9 @@
 #include "reel/autograd/cast_cache.h"
 #include "reel/capture/recorder.h"
 #include "reel/capture/replayer.h"
+#include "reel/capture/report.h"
 #include "reel/compiler/expr/copy.h"
+#include "reel/compiler/passes/pipeline.h"
 #include "reel/tensor/checks.h"
 #include "reel/tensor/settings.h"
 
@@ -47,19 +49,6 @@ std::vector<Tensor> run_eagerly(const CapturedStep::Body& body, const std::vecto
     result = copy;
   }
   return results;
-}
-
-void optimize(capture::Program& program, bool fuses) {
-  using namespace capture;
-  if (fuses) rename_overwritten(program);
-  drop_dead_work(program);
-  if (fuses) {
-    for (const auto pass : {fuse_expressions, move_into_epilogues, skip_copies, pack_masks, mirror_weights,
-                            work_in_place, lower_peak_memory}) {
-      pass(program);
-    }
-  }
-  gather_gradients(program);
 }
 
 struct Recording {
@@ -106,8 +95,12 @@ struct CapturedStep::State {
     const uint64_t signature = trace.has_host_effect ? 0 : trace.host.signature();
     if (met.insert(hash_of(meeting << signature << recordings_epoch())).second) return;
     if (!trace.refusal.empty()) fail("capture", "{}", trace.refusal);
-    if (mode != Mode::verify) optimize(trace.program, mode == Mode::on && options.fuse);
-    recordings.push_back({key, std::move(trace.host), capture::Replayer(std::move(trace.program))});
+    if (mode != Mode::verify) {
+      optimize(trace.program, mode == Mode::on && options.fuse);
+      trace.bindings.complete(trace.program);
+    }
+    recordings.push_back(
+        {key, std::move(trace.host), capture::Replayer(std::move(trace.program), std::move(trace.bindings))});
     ++made;
   }
 
@@ -147,7 +140,7 @@ CapturedStep::~CapturedStep() = default;
 std::vector<Tensor> CapturedStep::call(const std::vector<Tensor>& tensors, const std::vector<int64_t>& scalars,
                                        const Body& body) {
   // Inside another captured step, this one is simply part of it.
-  if (current_watcher != nullptr || state_->mode == Mode::off) return run_eagerly(body, tensors);
+  if (is_recording() || state_->mode == Mode::off) return run_eagerly(body, tensors);
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (!is_grad_enabled() || !tensors[i].defined() || !tensors[i].requires_grad()) continue;
     fail("capture",
@@ -168,7 +161,8 @@ std::vector<Tensor> CapturedStep::call(const std::vector<Tensor>& tensors, const
   capture::Trace trace = capture::trace(body, arguments);
   if (recording == nullptr) {
     state_->consider(key, trace);
-  } else if (const std::string difference = first_difference(recording->replayer.program(), trace.program);
+  } else if (const std::string difference = first_difference(
+                 recording->replayer.program(), recording->replayer.bindings(), trace.program, trace.bindings);
              !difference.empty()) {
     fail("capture",
          "this call differs from the recording, so a replay would be wrong: {}. The step depends on a plain variable; "
@@ -193,10 +187,9 @@ std::string CapturedStep::describe() const {
   std::string text;
   int number = 0;
   for (const Recording& recording : state_->recordings) {
-    const capture::Program& program = recording.replayer.program();
-    text +=
-        fmt::format("recording {}: {} launches, {:.1f} MiB of temporaries\n{}", ++number, program.instructions.size(),
-                    static_cast<double>(recording.replayer.arena_bytes()) / (1 << 20), to_string(program));
+    const Program& program = recording.replayer.program();
+    text += fmt::format("recording {}: {} launches, {:.1f} MiB of temporaries\n{}", ++number, program.nodes.size(),
+                        static_cast<double>(recording.replayer.arena_bytes()) / (1 << 20), capture::summary(program));
   }
   return text;
 }

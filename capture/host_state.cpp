@@ -102,7 +102,7 @@ bool HostState::is_spoiled() const {
     if (!gradient.is_made_by_step) return false;
     const TensorImpl& impl = gradient.after.impl();
     if (impl.use_count() > (gradient.after.is_same(gradient.leaf->gradient) ? 2 : 1)) return true;
-    if (impl.storage->use_count() == 2) return false;  // the Hold, and this tensor
+    if (impl.storage->use_count() == 2) return false;  // the SharedStorage, and this tensor
     const auto sharers = std::count_if(gradients.begin(), gradients.end(), [&](const Gradient& other) {
       return other.after.defined() && share_storage(other.after, gradient.after);
     });

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "reel/autograd/node.h"
-#include "reel/runtime/watch.h"
+#include "reel/runtime/guards.h"
 
 namespace reel::detail::capture {
 

@@ -5,7 +5,7 @@
 
 #include "reel/autograd/cast_cache.h"
 #include "reel/compiler/expr/copy.h"
-#include "reel/compiler/expr/primitive.h"
+#include "reel/compiler/ir/lower.h"
 #include "reel/runtime/cpu_scalar.h"
 #include "reel/runtime/observer.h"
 
@@ -16,22 +16,13 @@ using Kind = Buffer::Kind;
 
 Layout bytes_layout(int64_t bytes) { return {{bytes}, {1}, 0, uint8}; }
 
-Instruction copy_instruction(Use from, Use to, Device device) {
-  static const Formula copy("copy", [](Value x) { return x; });
-  auto primitive = std::make_shared<Expression>();
-  primitive->formula = copy.state();
-  primitive->parameters = {{Input::Kind::tensor, true, from.layout.dtype, 0}};
-  primitive->outputs = {Per::element};
-  primitive->dtype = from.layout.dtype;
-  primitive->shape = to.layout.shape;
-  from.access = Access::read;
-  to.access = Access::write;
-  return {primitive, {from, to}, {}, device, device.is_cpu(), {"copy"}};
+Node copy_node(const Use& from, const Use& to, Device device) {
+  return Node::of(Region::copy(to.shape(), Port::over(from), Port::over(to)), device, {"copy"});
 }
 
-class Recorder final : public Observer, public Watcher {
+class Recorder final : public Observer {
  public:
-  explicit Recorder(Trace& trace) : trace_(trace), program_(trace.program) {}
+  explicit Recorder(Trace& trace) : trace_(trace), program_(trace.program), bindings_(trace.bindings) {}
 
   /// The step gets the arguments' memory under another storage, so that it cannot be taken for one that the step closed
   /// over.
@@ -53,7 +44,7 @@ class Recorder final : public Observer, public Watcher {
   /// Takes the last references to what the step returned.
   void finish(std::vector<Tensor> returned) {
     for (const Tensor& result : returned) program_.results.push_back(use_of(reads(result)));
-    watching_.reset();
+    is_finished_ = true;
     for (const Tensor& result : returned) {
       Tensor& copy = trace_.results.emplace_back();
       if (result.defined()) copy_into(copy = allocate_like(result), result);
@@ -64,112 +55,128 @@ class Recorder final : public Observer, public Watcher {
     keep_gradients();
     check_escapes();
     order_draws();
+    program_.slots = static_cast<int>(bindings_.slots.size());
   }
 
  private:
-  struct Birth {
+  struct Allocation {
     std::shared_ptr<int> buffer;  ///< the storage has the other reference
     [[nodiscard]] bool is_alive() const { return buffer.use_count() > 1; }
   };
 
   /// Null if `storage` is from outside the step.
-  const Birth* birth_of(const Storage& storage) const {
-    const auto found = births_.find(&storage);
-    return found != births_.end() && found->second.is_alive() ? &found->second : nullptr;
+  const Allocation* allocation_of(const Storage& storage) const {
+    const auto found = allocations_.find(&storage);
+    return found != allocations_.end() && found->second.is_alive() ? &found->second : nullptr;
   }
 
   void refuse(std::string reason) {
     if (trace_.refusal.empty()) trace_.refusal = std::move(reason);
   }
 
-  /// A new buffer for a storage that was born in the step. If the host has filled it, each replay starts from a copy.
+  int add_bound_buffer(Kind kind, Storage& storage) {
+    const int buffer = program_.add_buffer({kind, storage.device, storage.bytes, is_volatile(storage)});
+    bindings_.storages[buffer] = SharedStorage::of(storage);
+    return buffer;
+  }
+
+  /// A new buffer for a storage that was allocated in the step. If the host has filled it, each replay starts from a
+  /// copy.
   int add_temporary(const Operand& operand) {
     const Storage& storage = *operand.storage;
     const int buffer = program_.add_buffer({Kind::temporary, storage.device, storage.bytes});
     if (storage.device.is_cuda() || operand.access == Access::write || storage.bytes == 0) return buffer;
     const Ref<Storage> constant = allocate_storage(storage.device, storage.bytes);
     std::memcpy(constant->data, storage.data, storage.bytes);
-    const int source = program_.add_buffer({Kind::owned, storage.device, storage.bytes, Hold::on(*constant)});
-    program_.instructions.push_back(
-        copy_instruction({source, bytes_layout(storage.bytes)}, {buffer, bytes_layout(storage.bytes)}, storage.device));
+    const int source = add_bound_buffer(Kind::constant, *constant);
+    program_.nodes.push_back(
+        copy_node({source, bytes_layout(storage.bytes)}, {buffer, bytes_layout(storage.bytes)}, storage.device));
     return buffer;
   }
 
   Use use_of(const Operand& operand) {
     if (!operand.defined()) return {};
     Storage& storage = *operand.storage;
-    if (const Birth* birth = birth_of(storage)) {
-      const std::shared_ptr<int> buffer = birth->buffer;
-      if (*buffer == none) *buffer = add_temporary(operand);
+    if (const Allocation* allocation = allocation_of(storage)) {
+      const std::shared_ptr<int> buffer = allocation->buffer;
+      if (*buffer == no_buffer) *buffer = add_temporary(operand);
       return {*buffer, *operand.layout, operand.access};
     }
     const auto [place, is_new] = known_.try_emplace(&storage);
-    if (is_new) place->second = program_.add_buffer({Kind::external, storage.device, storage.bytes, Hold::on(storage)});
-    return {place->second, *operand.layout, operand.access};
+    if (is_new) place->second = add_bound_buffer(Kind::external, storage);
+    const bool is_external = program_.buffers[place->second].kind == Kind::external;
+    return {place->second, *operand.layout, operand.access,
+            is_external ? alignment_of(reinterpret_cast<intptr_t>(storage.data)) : 16};
   }
 
   Number number_of(const HostValue& value) {
     if (value.source == nullptr) return {value.bits};
-    const auto slot = static_cast<int>(program_.slots.size());
+    const auto slot = static_cast<int>(bindings_.slots.size());
     if (const auto* scalar = dynamic_cast<const CpuScalar*>(value.source)) {
-      program_.slots.emplace_back();
-      Use use = use_of(reads(scalar->tensor));
-      program_.instructions.push_back({nullptr, {std::move(use)}, {{0, slot}}, Device::cpu(), true, {"a CPU scalar"}});
+      bindings_.slots.emplace_back();
+      Node read = node_for(ReadScalar(), {use_of(reads(scalar->tensor))}, {{0, slot}}, Device::cpu());
+      program_.nodes.push_back(std::move(read));
       return {0, slot};
     }
     // A backward pass uses its forward pass's draw again.
     const auto [place, is_new] = slots_.try_emplace({value.source, value.bits}, slot);
-    if (is_new) program_.slots.emplace_back(value.source);
+    if (is_new) bindings_.slots.emplace_back(value.source);
     return {0, place->second};
   }
 
-  void record(const Launch& launch) {
-    Instruction instruction{launch.primitive.clone(), {}, {}, launch.device, false, {launch.primitive.name()}};
-    for (const Operand& operand : launch.operands) {
-      instruction.uses.push_back(use_of(operand));
-      instruction.is_host_work = instruction.is_host_work || (operand.defined() && operand.device().is_cpu());
-    }
-    for (const HostValue& value : launch.values) instruction.numbers.push_back(number_of(value));
+  void record(const Launch& call) {
+    std::vector<Use> uses;
+    for (const Operand& operand : call.operands) uses.push_back(use_of(operand));
+    std::vector<Number> numbers;
+    for (const HostValue& value : call.values) numbers.push_back(number_of(value));
+    Node node = node_for(call.primitive, std::move(uses), std::move(numbers), call.device);
 
     // A copy from the CPU will be made ahead of its turn, so it goes to a buffer of its own first.
-    std::vector<Instruction> afterwards;
-    for (Use& use : instruction.uses) {
-      if (!instruction.is_host_work || !use.writes() || program_.buffers[use.buffer].device.is_cpu()) continue;
+    std::vector<Node> afterwards;
+    const bool is_host_work = program_.is_host_work(node);
+    for (Use& use : node.operands) {
+      if (!is_host_work || !use.writes() || program_.buffers[use.buffer].device.is_cpu()) continue;
       const Use target = use;
       use.layout.offset = 0;
-      use.buffer =
-          program_.add_buffer({Kind::temporary, launch.device, extent(use.layout) * element_size(use.layout.dtype)});
-      afterwards.push_back(copy_instruction(use, target, launch.device));
+      use.buffer = program_.add_buffer({Kind::temporary, call.device, extent(use.layout) * element_size(use.dtype())});
+      afterwards.push_back(copy_node(use, target, call.device));
     }
-    program_.instructions.push_back(std::move(instruction));
-    program_.instructions.insert(program_.instructions.end(), afterwards.begin(), afterwards.end());
+    program_.nodes.push_back(std::move(node));
+    program_.nodes.insert(program_.nodes.end(), afterwards.begin(), afterwards.end());
   }
 
   void on_launch(const Launch& launch) override {
-    if (watching_) record(launch);
+    if (!is_finished_) record(launch);
     proceed(launch);
   }
 
   void on_host_effect(std::string_view what, std::string_view remedy) override {
     trace_.has_host_effect = true;
     refuse(fmt::format("a replay cannot repeat {}; {}", what, remedy));
-    Observer::on_host_effect(what, remedy);
   }
 
-  void on_value(ValueSource& source, bool only_if_zero) override { trace_.host.note_value(source, only_if_zero); }
-  void on_switch(Switch& flag, bool is_write) override { trace_.host.note_switch(flag, is_write); }
+  void on_value(ValueSource& source, bool only_if_zero) override {
+    if (!is_finished_) trace_.host.note_value(source, only_if_zero);
+  }
+
+  void on_switch(Switch& flag, bool is_write) override {
+    if (!is_finished_) trace_.host.note_switch(flag, is_write);
+  }
+
   void on_gradient(RefCounted& leaf, bool is_write) override {
-    trace_.host.note_gradient(static_cast<Leaf&>(leaf), is_write);
+    if (!is_finished_) trace_.host.note_gradient(static_cast<Leaf&>(leaf), is_write);
   }
 
   void on_history(TensorImpl& tensor) override {
     const bool is_argument = std::find(stand_ins_.begin(), stand_ins_.end(), tensor.storage) != stand_ins_.end();
-    if (!is_argument && birth_of(*tensor.storage) == nullptr) trace_.host.note_history(tensor);
+    if (!is_finished_ && !is_argument && allocation_of(*tensor.storage) == nullptr) trace_.host.note_history(tensor);
   }
 
-  std::shared_ptr<void> on_birth(Storage& storage) override {
-    return (births_[&storage] = {std::make_shared<int>(none)}).buffer;
+  void on_allocation(Storage& storage, std::shared_ptr<void>& token) override {
+    if (!is_finished_) token = (allocations_[&storage] = {std::make_shared<int>(no_buffer)}).buffer;
   }
+
+  [[nodiscard]] bool is_recording() const override { return !is_finished_; }
 
   /// A gradient that the step leaves in a leaf keeps its memory, into which each replay writes.
   void keep_gradients() {
@@ -178,24 +185,26 @@ class Recorder final : public Observer, public Watcher {
       if (gradient.after.requires_grad())
         refuse("a gradient with a history outlives the step; use autograd::grad with create_graph");
       Storage& storage = *gradient.after.impl().storage;
-      const Birth* birth = birth_of(storage);
-      if (birth == nullptr || *birth->buffer == none) continue;
+      const Allocation* allocation = allocation_of(storage);
+      if (allocation == nullptr || *allocation->buffer == no_buffer) continue;
       gradient.is_made_by_step = true;
-      program_.buffers[*birth->buffer].kind = Kind::owned;
-      program_.buffers[*birth->buffer].hold = Hold::on(storage);
+      program_.buffers[*allocation->buffer].kind = Kind::gradient;
+      bindings_.storages[*allocation->buffer] = SharedStorage::of(storage);
     }
   }
 
   void check_escapes() {
     constexpr const char* remedy = "return it, or make a tensor before the step and write into that with copy_ or +=";
-    for (const auto& [storage, birth] : births_) {
-      if (!birth.is_alive() || *birth.buffer == none || program_.buffers[*birth.buffer].kind == Kind::owned) continue;
-      for (const Instruction& instruction : program_.instructions) {
-        for (const Use& use : instruction.uses) {
-          if (use.buffer != *birth.buffer || !use.writes()) continue;
+    for (const auto& [storage, allocation] : allocations_) {
+      if (!allocation.is_alive() || *allocation.buffer == no_buffer ||
+          program_.buffers[*allocation.buffer].kind == Kind::gradient)
+        continue;
+      for (const Node& node : program_.nodes) {
+        for (const Use& use : node.uses()) {
+          if (use.buffer != *allocation.buffer || !use.writes()) continue;
           refuse(
               fmt::format("a tensor {} that {} made in the step outlives it, and a replay could not hand it over; {}",
-                          use.layout.shape, instruction.ops[0], remedy));
+                          use.layout.shape, node.ops[0], remedy));
           return;
         }
       }
@@ -208,14 +217,15 @@ class Recorder final : public Observer, public Watcher {
 
   /// A counter's values rise, so sorting by value restores the order in which they were drawn.
   void order_draws() {
-    for (const auto& [draw, slot] : slots_) program_.draw_order.push_back(slot);
+    for (const auto& [draw, slot] : slots_) bindings_.draw_order.push_back(slot);
   }
 
   Trace& trace_;
   Program& program_;
-  std::optional<WatcherScope> watching_{this};
+  Bindings& bindings_;
+  bool is_finished_ = false;
   std::vector<Ref<Storage>> stand_ins_;
-  std::unordered_map<const Storage*, Birth> births_;
+  std::unordered_map<const Storage*, Allocation> allocations_;
   std::unordered_map<const Storage*, int> known_;  ///< the buffers of all other storages
   std::map<std::pair<const ValueSource*, int64_t>, int> slots_;
 };

@@ -1,15 +1,16 @@
 #pragma once
 
 #include "reel/capture/arguments.h"
+#include "reel/capture/bindings.h"
 #include "reel/capture/capture.h"
 #include "reel/capture/host_state.h"
-#include "reel/compiler/ir/program.h"
 
 namespace reel::detail::capture {
 
 /// What one call of a step did.
 struct Trace {
   Program program;
+  Bindings bindings;
   HostState host;
   std::vector<Tensor> results;  ///< copies, without history
   std::string refusal;          ///< why no replay could repeat it; empty if one can

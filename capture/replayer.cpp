@@ -4,19 +4,17 @@
 #include <set>
 
 #include "reel/backend/cpu/parallel.h"
-#include "reel/capture/kernel.h"
 #include "reel/compiler/expr/copy.h"
-#include "reel/runtime/backend.h"
+#include "reel/compiler/schedule/dependencies.h"
 #include "reel/runtime/cpu_scalar.h"
 #include "reel/runtime/observer.h"
-#include "reel/runtime/watch.h"
 
 namespace reel::detail::capture {
 namespace {
 
 int64_t bytes_spanned(const Layout& layout) { return extent(layout) * element_size(layout.dtype); }
 
-Touch touch_of(const void* address, int64_t bytes, bool is_write) {
+MemoryRange range_of(const void* address, int64_t bytes, bool is_write) {
   const auto begin = reinterpret_cast<uintptr_t>(address);
   return {begin, begin + bytes, is_write};
 }
@@ -38,57 +36,54 @@ void copy(const DeviceCopies& copies, std::optional<Device> left_out = {}) {
       continue;
     if (device.is_cpu()) {
       for (const ByteCopy& bytes : copies_on(device, copies)) std::memcpy(bytes.to, bytes.from, bytes.bytes);
-    } else if constexpr (with_cuda) {
+    } else {
       Run run;
-      cuda::enter(device, run);
-      exchange_on_gpu(run, copies_on(device, copies), {}, nullptr);
+      gpu_backend->enter(device, run);
+      gpu_backend->exchange(run, copies_on(device, copies), {}, nullptr);
     }
   }
 }
 
 }  // namespace
 
-Replayer::Replayer(Program program)
-    : program_(std::move(program)), is_written_(program_.written()), slot_values_(program_.slots.size()) {
+Replayer::Replayer(Program program, Bindings bindings)
+    : program_(std::move(program)),
+      bindings_(std::move(bindings)),
+      launches_(program_.nodes.begin(), program_.nodes.end()),
+      refreshes_(program_.refreshes.begin(), program_.refreshes.end()),
+      is_written_(program_.written()),
+      slot_values_(program_.slots) {
   std::set<int> gpus;
-  for (size_t b = 0; b < program_.buffers.size(); ++b) {
-    const Buffer& buffer = program_.buffers[b];
+  for (const Buffer& buffer : program_.buffers) {
     if (buffer.device.is_cuda()) gpus.insert(buffer.device.index());
-    if (buffer.hold) held_[buffer.hold->storage.get()] = static_cast<int>(b);
-    // A plan sees only the alignment of an address, and arenas are aligned.
-    storages_.push_back(buffer.hold ? buffer.hold->storage : borrow_storage(buffer.device, nullptr, buffer.bytes));
   }
   if (gpus.size() == 1) gpu_ = Device::cuda(*gpus.begin());
+  for (const auto& [buffer, shared] : bindings_.storages) held_[shared->storage.get()] = buffer;
 
   compile_side_by_side();
   std::vector<int64_t> workspace_bytes;
-  for (const Instruction& instruction : program_.instructions) {
-    plans_.push_back(instruction.primitive
-                         ? plan_for({*instruction.primitive, operands_of(instruction), {}, instruction.device})
-                         : nullptr);
-    workspace_bytes.push_back(gpu_ && !instruction.is_host_work ? plans_.back()->workspace_bytes : 0);
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    const NodeLaunch& node = launches_[i];
+    const bool is_host_work = program_.is_host_work(program_.nodes[i]);
+    if (is_host_work) host_work_.push_back(i);
+    plans_.push_back(program_.nodes[i].is<ReadScalar>() ? nullptr : plan_for(*node.primitive, node.uses, node.device));
+    workspace_bytes.push_back(gpu_ && !is_host_work ? plans_.back()->workspace_bytes : 0);
   }
-  memory_ = plan_memory(program_, workspace_bytes);
-  unbind();
+  memory_ = plan_memory(program_, workspace_bytes, bindings_.gradients);
 }
 
 /// The plans are dropped, but their kernels stay loaded.
 void Replayer::compile_side_by_side() const {
-  if constexpr (with_cuda) {
-    std::vector<const Instruction*> fused;
-    for (const Instruction& instruction : program_.instructions) {
-      if (instruction.device.is_cuda() && is_fused_expression(instruction)) fused.push_back(&instruction);
-    }
-    std::atomic<size_t> next = 0;
-    constexpr int64_t worth_a_thread = 1 << 20;
-    cpu::parallel_for(std::ssize(fused), worth_a_thread, [&](int64_t /*begin*/, int64_t /*end*/) {
-      for (size_t i = next++; i < fused.size(); i = next++) {
-        Run unused;
-        cuda::enter(fused[i]->device, unused);
-        (void)fused[i]->primitive->prepare_cuda(operands_of(*fused[i]));
-      }
-    });
+  std::vector<const NodeLaunch*> maps;
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    if (launches_[i].device.is_cuda() && program_.nodes[i].is<Map>()) maps.push_back(&launches_[i]);
   }
+  std::atomic<size_t> next = 0;
+  constexpr int64_t worth_a_thread = 1 << 20;
+  cpu::parallel_for(std::ssize(maps), worth_a_thread, [&](int64_t /*begin*/, int64_t /*end*/) {
+    for (size_t i = next++; i < maps.size(); i = next++)
+      (void)gpu_backend->prepare(*maps[i]->primitive, maps[i]->uses, maps[i]->device);
+  });
 }
 
 bool Replayer::fits(const Arenas& arenas) const {
@@ -120,17 +115,17 @@ void Replayer::unbind() {
 
 void Replayer::bind(const Arenas& arenas) {
   if (!storages_.empty()) return;
-  for (const Buffer& buffer : program_.buffers) {
-    if (buffer.mirror && !buffer.mirror->storage)
-      buffer.mirror->storage = allocate_storage(buffer.device, buffer.bytes);
+  std::vector<std::byte*> addresses(program_.buffers.size());
+  for (const auto& [b, shared] : bindings_.storages) addresses[b] = shared->storage->data;
+  for (const auto& [b, mirror] : bindings_.mirrors) {
+    if (!mirror->storage) mirror->storage = allocate_storage(program_.buffers[b].device, program_.buffers[b].bytes);
+    addresses[b] = mirror->storage->data;
   }
   for (size_t b = 0; b < program_.buffers.size(); ++b) {
-    // A held storage is reached through another, so that the Hold stays its only reference here.
+    // A shared storage is reached through another, so that the recordings keep only one reference to it.
     const Buffer& buffer = program_.buffers[b];
-    std::byte* data = buffer.hold ? buffer.hold->storage->data : nullptr;
-    if (buffer.mirror) data = buffer.mirror->storage->data;
-    if (memory_.offsets[b] >= 0) data = address_of(buffer.device, memory_.offsets[b], arenas);
-    storages_.push_back(borrow_storage(buffer.device, data, buffer.bytes));
+    if (memory_.offsets[b] >= 0) addresses[b] = address_of(buffer.device, memory_.offsets[b], arenas);
+    storages_.push_back(borrow_storage(buffer.device, addresses[b], buffer.bytes));
   }
   if (!gpu_) return;
   try {
@@ -143,47 +138,47 @@ void Replayer::bind(const Arenas& arenas) {
   }
 }
 
-std::vector<Operand> Replayer::operands_of(const Instruction& instruction) const {
+std::vector<Operand> Replayer::operands_of(const NodeLaunch& node) const {
   std::vector<Operand> operands;
-  for (const Use& use : instruction.uses) {
-    operands.push_back(use.buffer != none ? Operand{storages_[use.buffer].get(), &use.layout, use.access} : Operand());
+  for (const Use& use : node.uses) {
+    operands.push_back(use.defined() ? Operand{storages_[use.buffer].get(), &use.layout, use.access} : Operand());
   }
   return operands;
 }
 
 std::byte* Replayer::address_of(Device device, int64_t offset, const Arenas& arenas) const {
-  const auto block = program_.gradient_blocks.find(device.index());
-  const int64_t in_block = block != program_.gradient_blocks.end() ? block->second->bytes : 0;
+  const auto block = bindings_.gradient_blocks.find(device.index());
+  const int64_t in_block = block != bindings_.gradient_blocks.end() ? block->second->bytes : 0;
   return offset < in_block ? block->second->data + offset : arenas.at(device.index())->data + (offset - in_block);
 }
 
 PlanPtr Replayer::graph_for(const Arenas& arenas) const {
-  std::vector<GraphNode> nodes;
-  std::vector<std::vector<Touch>> touches;
-  for (size_t i = 0; i < program_.instructions.size(); ++i) {
-    const Instruction& instruction = program_.instructions[i];
-    if (instruction.is_host_work) continue;
-    GraphNode& node = nodes.emplace_back(GraphNode{instruction.primitive->name(), plans_[i], {}, {}, nullptr, {}});
-    std::vector<Touch>& touched = touches.emplace_back();
-    for (const Operand& operand : operands_of(instruction)) {
-      node.data.push_back(operand.defined() ? operand.address() : nullptr);
+  std::vector<BoundPlan> plans;
+  std::vector<std::vector<MemoryRange>> ranges;
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    if (program_.is_host_work(program_.nodes[i])) continue;
+    const NodeLaunch& node = launches_[i];
+    BoundPlan& bound = plans.emplace_back(BoundPlan{node.primitive->name(), plans_[i], {}, {}, nullptr, {}});
+    std::vector<MemoryRange>& touched = ranges.emplace_back();
+    for (const Operand& operand : operands_of(node)) {
+      bound.data.push_back(operand.defined() ? operand.address() : nullptr);
       if (operand.defined())
-        touched.push_back(touch_of(operand.address(), bytes_spanned(*operand.layout), operand.access != Access::read));
+        touched.push_back(range_of(operand.address(), bytes_spanned(*operand.layout), operand.access != Access::read));
     }
-    for (const Number& number : instruction.numbers) {
-      node.arguments.push_back(
-          {number.bits, number.slot != none ? reinterpret_cast<int64_t*>(slots_on_gpu_->data) + number.slot : nullptr});
+    // Collectives keep their order as if each wrote to the null address.
+    if (program_.nodes[i].effects().communicates) touched.push_back(range_of(nullptr, 1, true));
+    for (const Number& number : node.numbers) {
+      bound.arguments.push_back({number.bits, number.slot != no_slot
+                                                  ? reinterpret_cast<int64_t*>(slots_on_gpu_->data) + number.slot
+                                                  : nullptr});
     }
     if (memory_.workspace_offsets[i] < 0) continue;
-    node.workspace = address_of(*gpu_, memory_.workspace_offsets[i], arenas);
-    touched.push_back(touch_of(node.workspace, plans_[i]->workspace_bytes, true));
+    bound.workspace = address_of(*gpu_, memory_.workspace_offsets[i], arenas);
+    touched.push_back(range_of(bound.workspace, plans_[i]->workspace_bytes, true));
   }
-  std::vector<std::vector<size_t>> dependencies = find_dependencies(touches);
-  for (size_t i = 0; i < nodes.size(); ++i) nodes[i].dependencies = std::move(dependencies[i]);
-  if constexpr (with_cuda) {
-    if (!nodes.empty()) return make_graph(*gpu_, std::move(nodes));
-  }
-  return nullptr;
+  std::vector<std::vector<size_t>> dependencies = find_dependencies(ranges);
+  for (size_t i = 0; i < plans.size(); ++i) plans[i].dependencies = std::move(dependencies[i]);
+  return plans.empty() ? nullptr : gpu_backend->make_graph(*gpu_, std::move(plans));
 }
 
 bool Replayer::accepts(const Arguments& arguments) const {
@@ -195,38 +190,35 @@ bool Replayer::accepts(const Arguments& arguments) const {
 }
 
 bool Replayer::is_last_owner() const {
-  return std::any_of(program_.buffers.begin(), program_.buffers.end(), [](const Buffer& buffer) {
-    return buffer.kind == Buffer::Kind::external && buffer.hold->storage->unique();
+  return std::ranges::any_of(bindings_.storages, [&](const auto& bound) {
+    return program_.buffers[bound.first].kind == Buffer::Kind::external && bound.second->storage->unique();
   });
 }
 
-void Replayer::run_alone(const Instruction& instruction) {
-  const std::vector<Operand> operands = operands_of(instruction);
-  if (!instruction.primitive) {
-    slot_values_[instruction.numbers[0].slot] = CpuScalar::bits_of(operands[0]);
+void Replayer::run_alone(const NodeLaunch& node) {
+  const std::vector<Operand> operands = operands_of(node);
+  if (dynamic_cast<const ReadScalar*>(node.primitive.get()) != nullptr) {
+    slot_values_[node.numbers[0].slot] = CpuScalar::bits_of(operands[0]);
     return;
   }
   SmallVector<HostValue, 8> values;
-  for (const Number& number : instruction.numbers)
-    values.push_back({number.slot != none ? slot_values_[number.slot] : number.bits});
-  dispatch({*instruction.primitive, operands, values, instruction.device});
+  for (const Number& number : node.numbers)
+    values.push_back({number.slot != no_slot ? slot_values_[number.slot] : number.bits});
+  launch({*node.primitive, operands, values, node.device});
 }
 
 void Replayer::refresh_mirrors() {
-  for (const Instruction& cast : program_.refreshes) {
-    const Hold& weight = *program_.buffers[cast.uses.front().buffer].hold;
-    const Mirror& mirror = *program_.buffers[cast.uses.back().buffer].mirror;
-    if (mirror.version != weight.storage->version || weight.may_change_unseen()) run_alone(cast);
+  for (const NodeLaunch& cast : refreshes_) {
+    const Storage& weight = bindings_.storage_of(cast.uses.front().buffer);
+    if (bindings_.mirrors[cast.uses.back().buffer]->version != weight.version || is_volatile(weight)) run_alone(cast);
   }
 }
 
-void Replayer::launch_graph([[maybe_unused]] const DeviceCopies& inward) {
-  if constexpr (with_cuda) {
-    Run run;
-    cuda::enter(*gpu_, run);
-    exchange_on_gpu(run, copies_on(*gpu_, inward), slot_values_, reinterpret_cast<int64_t*>(slots_on_gpu_->data));
-    graph_->run(run);
-  }
+void Replayer::launch_graph(const DeviceCopies& inward) {
+  Run run;
+  gpu_backend->enter(*gpu_, run);
+  gpu_backend->exchange(run, copies_on(*gpu_, inward), slot_values_, reinterpret_cast<int64_t*>(slots_on_gpu_->data));
+  graph_->run(run);
 }
 
 std::vector<Tensor> Replayer::run(const Arguments& arguments) {
@@ -244,7 +236,7 @@ std::vector<Tensor> Replayer::run(const Arguments& arguments) {
   std::vector<std::pair<Tensor, Tensor>> scattered;
   for (const Use& result : program_.results) {
     Tensor& tensor = results.emplace_back();
-    if (result.buffer == none) continue;
+    if (!result.defined()) continue;
     const Tensor source = make_tensor(storages_[result.buffer], result.layout);
     tensor = allocate_like(source);
     if (is_dense(result.layout)) {
@@ -256,27 +248,25 @@ std::vector<Tensor> Replayer::run(const Arguments& arguments) {
 
   refresh_mirrors();
   // Beforehand, since a replay that throws may have written some of them.
-  for (size_t b = 0; b < program_.buffers.size(); ++b) {
-    const bool is_argument = b < arguments.spans.size();
-    if (is_written_[b] && (is_argument || program_.buffers[b].hold))
-      ++(is_argument ? arguments.spans[b].storage : program_.buffers[b].hold->storage.get())->version;
+  for (size_t b = 0; b < arguments.spans.size(); ++b) arguments.spans[b].storage->version += is_written_[b] ? 1 : 0;
+  for (const auto& [b, shared] : bindings_.storages) {
+    if (is_written_[b]) ++shared->storage->version;
   }
-
-  for (const int slot : program_.draw_order) slot_values_[slot] = program_.slots[slot]->next();
+  for (const int slot : bindings_.draw_order) slot_values_[slot] = bindings_.slots[slot]->next();
   // An observer, such as a profiler, is shown each launch.
   const bool uses_graph = graph_ && !is_observed();
   copy(inward, uses_graph ? gpu_ : std::nullopt);
-  for (const Instruction& instruction : program_.instructions) {
-    if (instruction.is_host_work || !uses_graph) run_alone(instruction);
+  if (uses_graph) {
+    for (const size_t i : host_work_) run_alone(launches_[i]);
+    launch_graph(inward);
+  } else {
+    for (const NodeLaunch& node : launches_) run_alone(node);
   }
-  if (uses_graph) launch_graph(inward);
   copy(outward);
   for (const auto& [tensor, source] : scattered) copy_into(tensor, source);
 
-  for (const Instruction& cast : program_.refreshes) {
-    program_.buffers[cast.uses.back().buffer].mirror->version =
-        program_.buffers[cast.uses.front().buffer].hold->storage->version;
-  }
+  for (const NodeLaunch& cast : refreshes_)
+    bindings_.mirrors[cast.uses.back().buffer]->version = bindings_.storage_of(cast.uses.front().buffer).version;
   return results;
 }
 

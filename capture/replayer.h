@@ -3,8 +3,9 @@
 #include <map>
 
 #include "reel/capture/arguments.h"
-#include "reel/capture/cuda_graph.h"
-#include "reel/compiler/passes/passes.h"
+#include "reel/capture/bindings.h"
+#include "reel/compiler/ir/lower.h"
+#include "reel/runtime/backend.h"
 
 namespace reel::detail::capture {
 
@@ -17,7 +18,7 @@ using DeviceCopies = SmallVector<std::pair<Device, ByteCopy>, 8>;
 class Replayer {
  public:
   /// Prepares all plans, so it may compile.
-  explicit Replayer(Program program);
+  Replayer(Program program, Bindings bindings);
 
   /// Whether the arenas are large enough for it.
   [[nodiscard]] bool fits(const Arenas& arenas) const;
@@ -35,22 +36,27 @@ class Replayer {
   std::vector<Tensor> run(const Arguments& arguments);
 
   [[nodiscard]] const Program& program() const { return program_; }
+  [[nodiscard]] const Bindings& bindings() const { return bindings_; }
   [[nodiscard]] int64_t arena_bytes() const;
 
  private:
-  [[nodiscard]] std::vector<Operand> operands_of(const Instruction& instruction) const;
+  [[nodiscard]] std::vector<Operand> operands_of(const NodeLaunch& node) const;
   /// Where an offset of the memory plan is.
   [[nodiscard]] std::byte* address_of(Device device, int64_t offset, const Arenas& arenas) const;
   void compile_side_by_side() const;
   void refresh_mirrors();
   [[nodiscard]] PlanPtr graph_for(const Arenas& arenas) const;
-  void run_alone(const Instruction& instruction);
+  void run_alone(const NodeLaunch& node);
   void launch_graph(const DeviceCopies& inward);
 
   Program program_;
+  Bindings bindings_;
+  std::vector<NodeLaunch> launches_;
+  std::vector<NodeLaunch> refreshes_;
+  std::vector<size_t> host_work_;  ///< positions in `launches_`
   std::vector<bool> is_written_;
   std::map<const Storage*, int> held_;  ///< the buffers that are not in an arena
-  /// The one GPU that the program uses. With none or several, instructions are launched one by one.
+  /// The one GPU that the program uses. With none or several, nodes are launched one by one.
   std::optional<Device> gpu_;
   std::vector<std::shared_ptr<const Plan>> plans_;
   MemoryPlan memory_;

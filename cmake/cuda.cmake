@@ -16,7 +16,6 @@ if(REEL_CUDA)
   endif()
 endif()
 
-target_compile_definitions(reel PRIVATE REEL_WITH_CUDA=$<BOOL:${REEL_WITH_CUDA}>)
 if(NOT REEL_WITH_CUDA)
   return()
 endif()

@@ -25,9 +25,9 @@ add_library(reel SHARED ${REEL_SOURCES})
 add_library(reel::reel ALIAS reel)
 set_target_properties(reel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
                                       VISIBILITY_INLINES_HIDDEN ON INSTALL_RPATH_USE_LINK_PATH ON)
+set(header_folders ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/include)
 target_compile_features(reel PUBLIC cxx_std_20)
-target_include_directories(reel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                                       $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_include_directories(reel PUBLIC "$<BUILD_INTERFACE:${header_folders}>" $<INSTALL_INTERFACE:include>)
 # Without this, nvcc cannot compile fmt 9 as C++20.
 target_compile_definitions(reel INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
 set_source_files_properties(runtime/system.cpp PROPERTIES COMPILE_DEFINITIONS REEL_VERSION="${PROJECT_VERSION}")
@@ -42,3 +42,9 @@ endif()
 list(APPEND tuning $<$<CONFIG:>:-O2>) # for a project that fetches reel and names no build type
 target_compile_options(reel PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${tuning}>")
 target_link_options(reel PRIVATE LINKER:-Bsymbolic-functions LINKER:--as-needed)
+
+# For code that is compiled against the library, but does not decide which copy of it is linked.
+add_library(reel_headers INTERFACE)
+target_compile_features(reel_headers INTERFACE cxx_std_20)
+target_include_directories(reel_headers INTERFACE ${header_folders})
+target_link_libraries(reel_headers INTERFACE fmt::fmt)

@@ -97,11 +97,8 @@ class Loader::Engine {
                                          samples(), options.batch_size, options.shuffle, options.drop_last),
                              seed_);
     }
-    if constexpr (with_cuda) {
-      if (options.pin_memory && device_.is_cuda() && source_->home.value_or(Device::cpu()).is_cpu()) {
-        uploader_ = make_uploader(device_, window_ + 3);
-      }
-    }
+    if (options.pin_memory && source_->home.value_or(Device::cpu()).is_cpu())
+      uploader_ = make_uploader(device_, device_, window_ + 3);
   }
 
   ~Engine() {

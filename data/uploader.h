@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 
+#include "reel/runtime/route.h"
 #include "reel/tensor/tensor.h"
 
 namespace reel::detail {
@@ -21,7 +22,7 @@ class Uploader {
   virtual void join() = 0;
 };
 
-/// Only in a build with CUDA.
-std::unique_ptr<Uploader> make_uploader(Device device, int64_t buffers);
+using UploaderRoute = Route<std::unique_ptr<Uploader>(Device, int64_t buffers)>;
+inline constinit UploaderRoute make_uploader;
 
 }  // namespace reel::detail

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/launch.h"
+#include "reel/runtime/route.h"
 
 namespace reel::detail {
 
 /// An exchange between all ranks, in place. For all_gather and reduce_scatter the tensor has one part for each rank.
-///
-/// Operand 0 is the contiguous tensor. Operand 1 is a token that all collectives of a device update, which keeps them
-/// in order in a replayed graph, and keeps one whose result only other ranks need from being dropped.
+/// Its one operand is contiguous.
 struct Collective final : PrimitiveOf<Collective> {
   enum class Kind : uint8_t { all_reduce, broadcast, all_gather, reduce_scatter };
   enum class Reduction : uint8_t { sum, prod, min, max };
@@ -16,8 +15,8 @@ struct Collective final : PrimitiveOf<Collective> {
 
   [[nodiscard]] const char* name() const override;
   void describe(Key& key) const override { key << kind << reduction << source << overlaps; }
-  [[nodiscard]] PlanPtr prepare_cpu(Operands operands) const override;
-  [[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override;
+
+  [[nodiscard]] Effects effects() const override { return {.communicates = true}; }
 
   [[nodiscard]] bool reduces() const { return kind == Kind::all_reduce || kind == Kind::reduce_scatter; }
 
@@ -33,8 +32,14 @@ void exchange(Collective collective, const Tensor& tensor);
 /// Makes later work wait for the collective that overlaps on `tensor`.
 void await(const Tensor& tensor);
 
-// NCCL's side. In a build without NCCL these throw.
-void connect_gpu(Device device);
-PlanPtr prepare_await();
+/// What await() launches on a GPU.
+struct Await final : PrimitiveOf<Await> {
+  [[nodiscard]] const char* name() const override { return "await"; }
+  void describe(Key& /*key*/) const override {}
+};
+
+/// Joins this rank's GPU to those of the others, and returns true.
+using ConnectionRoute = Route<bool(Device)>;
+inline constinit ConnectionRoute connect_gpu;
 
 }  // namespace reel::detail

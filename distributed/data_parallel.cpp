@@ -9,7 +9,7 @@
 #include "reel/distributed/session.h"
 #include "reel/ops/multi_tensor/multi_tensor.h"
 #include "reel/ops/multi_tensor/scaled_copy.kernel.h"
-#include "reel/runtime/watch.h"
+#include "reel/runtime/guards.h"
 
 namespace reel {
 namespace detail {
@@ -163,7 +163,7 @@ class Averaging final : public BackwardListener::Pass {
 
  private:
   /// A replay cannot look at the marks, so a captured step claims a gradient for every parameter.
-  static bool is_captured() { return current_watcher != nullptr; }
+  static bool is_captured() { return is_recording(); }
 
   static void send(Bucket& bucket) {
     const NoGrad no_grad;

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "reel/compiler/select/kernel.h"
 #include "reel/distributed/collective.h"
 #include "reel/runtime/allocate.h"
 
@@ -167,7 +168,7 @@ Session& Session::current() {
   return *current_session;
 }
 
-Session::Session(double timeout) : cpu_token(allocate({1}, int32, Device::cpu())) {
+Session::Session(double timeout) {
   if (is_in_job) fail("World", "an earlier World of this process ended with an exception, so the job cannot go on");
   start_mpi();
   is_in_job = true;
@@ -243,20 +244,24 @@ void Session::leave() {
   }
 }
 
-PlanPtr Collective::prepare_cpu(Operands operands) const {
-  const Operand& tensor = operands[0];
+namespace {
+
+PlanPtr build(const Node& node) {
+  using Kind = Collective::Kind;
+  const auto& self = node.core_as<Collective>();
+  const Use& tensor = node.operands[0];
   if (tensor.shape().numel() > INT_MAX)
-    fail(name(), "MPI takes fewer than 2^31 elements at once, but the tensor is {}; split it", tensor.shape());
+    fail(self.name(), "MPI takes fewer than 2^31 elements at once, but the tensor is {}; split it", tensor.shape());
   const auto count = static_cast<int>(tensor.shape().numel());
   const int64_t item_bytes = element_size(tensor.dtype());
-  const auto which = static_cast<size_t>(reduction);
+  const auto which = static_cast<size_t>(self.reduction);
   MPI_Op op = std::array{MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX}[which];
   MPI_Datatype type = mpi_type(tensor.dtype());
-  std::string action = fmt::format("{} of {} {}", name(), tensor.dtype(), tensor.shape());
-  if (reduces()) action += fmt::format(" ({})", std::array{"sum", "prod", "min", "max"}[which]);
-  if (kind == Kind::broadcast) action += fmt::format(" from rank {}", source);
+  std::string action = fmt::format("{} of {} {}", self.name(), tensor.dtype(), tensor.shape());
+  if (self.reduces()) action += fmt::format(" ({})", std::array{"sum", "prod", "min", "max"}[which]);
+  if (self.kind == Kind::broadcast) action += fmt::format(" from rank {}", self.source);
 
-  return make_plan("cpu", 0, [=, self = *this](const Run& run) {
+  return make_plan("cpu", 0, [=](const Run& run) {
     Session& session = Session::current();
     session.agree(action, 0);
     if (count == 0) return;
@@ -282,4 +287,7 @@ PlanPtr Collective::prepare_cpu(Operands operands) const {
   });
 }
 
+const Register<Collective> kernel({.name = "mpi", .platform = Platform::cpu, .build = build});
+
+}  // namespace
 }  // namespace reel::detail

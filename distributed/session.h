@@ -83,8 +83,7 @@ class Session final : public Job {
   MPI_Comm communicator = MPI_COMM_NULL;
   int local_rank = 0;
   std::optional<Watchdog> watchdog;
-  Tensor cpu_token;
-  Tensor gpu_token;  ///< undefined if the World is on the CPU
+  std::optional<Device> gpu;  ///< none if the World is on the CPU
 
  private:
   struct Statement;

@@ -8,18 +8,12 @@
 #include "reel/distributed/collective.h"
 #include "reel/distributed/session.h"
 #include "reel/ops/elementwise/elementwise.h"
-#include "reel/runtime/watch.h"
+#include "reel/runtime/guards.h"
 #include "reel/tensor/checks.h"
 
 namespace reel {
 namespace detail {
 namespace {
-
-struct Await final : PrimitiveOf<Await> {
-  [[nodiscard]] const char* name() const override { return "await"; }
-  void describe(Key& /*key*/) const override {}
-  [[nodiscard]] PlanPtr prepare_cuda(Operands /*operands*/) const override { return prepare_await(); }
-};
 
 /// The dtype in which the libraries can reduce `tensor`.
 DType reducible_dtype(const Tensor& tensor) {
@@ -68,19 +62,17 @@ const char* Collective::name() const {
 }
 
 void exchange(Collective collective, const Tensor& tensor) {
-  const Session& session = Session::current();
-  const Tensor& token = tensor.is_cuda() ? session.gpu_token : session.cpu_token;
-  if (!token.defined() || token.device() != tensor.device()) {
+  if (tensor.is_cuda() && tensor.device() != Session::current().gpu) {
     fail(collective.name(), "the tensor is on {}, which is not the device of this rank; move it with to()",
          tensor.device());
   }
   if (!collective.reduces() || reducible_dtype(tensor) == tensor.dtype()) {
-    launch(collective, {updates(tensor), updates(token)});
+    launch(collective, {updates(tensor)});
     return;
   }
   const Tensor wide = contiguous_copy(tensor, reducible_dtype(tensor));
   collective.overlaps = false;
-  launch(collective, {updates(wide), updates(token)});
+  launch(collective, {updates(wide)});
   copy_into(tensor, wide);
 }
 
@@ -112,8 +104,10 @@ World::World(const WorldOptions& options) : state_(std::make_unique<State>()) {
     detail::Session& session = detail::Session::current();
     session.agree(device.is_cuda() ? "starting on a GPU" : "starting on the CPU", 0);
     if (device.is_cuda()) {
-      detail::connect_gpu(device);
-      session.gpu_token = detail::allocate({1}, int32, device);
+      if (!detail::connect_gpu(device, device))
+        detail::fail("World",
+                     "this build has no NCCL, which ranks on GPUs need; build reel with it, or set REEL_DEVICE=cpu");
+      session.gpu = device;
     }
     detail::current_job = &session;
   }
@@ -178,7 +172,7 @@ void World::barrier() const {
     detail::fill_with(nothing, 0);
     detail::exchange(Collective(Collective::Kind::all_reduce), nothing);
   }
-  if (detail::current_watcher == nullptr) synchronize(device());
+  if (!detail::is_recording()) synchronize(device());
 }
 
 Alone::Alone() : job_(std::exchange(detail::current_job, nullptr)) {}

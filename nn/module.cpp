@@ -9,12 +9,12 @@
 #include "reel/nn/gradients.h"
 #include "reel/nn/init.h"
 #include "reel/nn/slot.h"
-#include "reel/runtime/watch.h"
+#include "reel/runtime/guards.h"
 
 namespace reel {
 
-void detail::clear_gradient(const Tensor& parameter, const nn::ZeroGradOptions& options) {
-  if (options.set_to_none) {
+void detail::clear_gradient(const Tensor& parameter, bool set_to_none) {
+  if (set_to_none) {
     parameter.set_grad({});
     return;
   }
@@ -337,7 +337,7 @@ Module& Module::to(MemoryFormat format) {
 
 void Module::zero_grad(const ZeroGradOptions& options) {
   Walker::slots(*this, true, [&](const Slot& slot) {
-    if (slot.is_parameter) detail::clear_gradient(slot.tensor, options);
+    if (slot.is_parameter) detail::clear_gradient(slot.tensor, options.set_to_none);
   });
 }
 

@@ -7,8 +7,8 @@
 #include "reel/nn/faults.h"
 #include "reel/nn/gradients.h"
 #include "reel/optim/state.h"
+#include "reel/runtime/guards.h"
 #include "reel/runtime/observer.h"
-#include "reel/runtime/watch.h"
 #include "reel/tensor/checks.h"
 
 namespace reel {
@@ -147,7 +147,7 @@ void Optimizer::step_unless(const Tensor& skip) {
 
 void Optimizer::zero_grad(const nn::ZeroGradOptions& options) {
   for (const ParamGroup& group : groups_) {
-    for (const Tensor& parameter : group.params()) detail::clear_gradient(parameter, options);
+    for (const Tensor& parameter : group.params()) detail::clear_gradient(parameter, options.set_to_none);
   }
 }
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "reel/optim/optimizer.h"
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/launch.h"
 
 // What optimizers keep between steps.
 namespace reel::detail {

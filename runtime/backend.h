@@ -1,42 +1,105 @@
 #pragma once
 
+#include <memory>
+#include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
+#include "reel/runtime/block_pool.h"
+#include "reel/runtime/plan.h"
 #include "reel/runtime/primitive.h"
+#include "reel/tensor/system.h"
 
-// What the rest of tensor/ needs of the GPU. No CUDA header is included, so call these under `if constexpr
-// (with_cuda)`.
+// What the rest of the library needs of a device. backend/ implements it.
 namespace reel::detail {
 
-struct KernelType;
-struct LoopNest;
+/// Back ends are never destroyed: a user's static tensors may outlive them.
+class Backend {
+ public:
+  /// A plan from the kernels that are registered for the primitive. Null if none serves.
+  [[nodiscard]] virtual PlanPtr prepare(const Primitive& primitive, Uses operands, Device device) const = 0;
+  /// Where the caching allocator gets its segments.
+  [[nodiscard]] virtual BlockPool::System segments(Device device) const = 0;
 
-namespace cuda {
+ protected:
+  ~Backend() = default;
+};
 
-int count_devices();
-/// Why count_devices() is 0.
-std::string absence_reason();
+/// Times plans on stand-ins for one launch's operands.
+class Stopwatch {
+ public:
+  virtual ~Stopwatch() = default;
+  /// For one run. Nothing if the plan fails, or its workspace does not fit.
+  [[nodiscard]] virtual std::optional<double> milliseconds(const Plan& plan) const = 0;
+};
 
-/// Null if the GPU has no room.
-std::byte* allocate_segment(Device device, int64_t bytes);
-void free_segment(Device device, std::byte* data);
-int64_t free_bytes(Device device);
+/// A plan with the addresses that it runs on.
+struct BoundPlan {
+  const char* name;
+  std::shared_ptr<const Plan> plan;
+  std::vector<void*> data;
+  std::vector<Argument> arguments;
+  void* workspace;
+  std::vector<size_t> dependencies;  ///< earlier ones in the same list
+};
 
-/// Makes `device` current, and gives `run` its compute stream and fault record.
-void enter(Device device, Run& run);
-/// Waits for the compute stream, and throws what its kernels flagged.
-void wait(Device device);
+struct ByteCopy {
+  void* to;
+  const void* from;
+  int64_t bytes;
+};
 
-/// Copies the dense bytes of operand 0 to operand 1, on another device.
-PlanPtr prepare_transfer(Operands operands);
-PlanPtr prepare_expression(const char* name, const LoopNest& whole);
-PlanPtr prepare_portable(const KernelType& type, std::span<const int64_t> attributes, int64_t items, int team_size,
-                         Operands operands);
+/// A device that works through a stream while the host goes on.
+class GpuBackend : public Backend {
+ public:
+  [[nodiscard]] virtual int device_count() const = 0;
+  /// Why device_count() is 0.
+  [[nodiscard]] virtual std::string absence_reason() const = 0;
+  [[nodiscard]] virtual gpu::Properties properties(Device device) const = 0;
+  /// properties().name, without asking the driver.
+  [[nodiscard]] virtual std::string model(Device device) const = 0;
+  [[nodiscard]] virtual std::string library_versions() const = 0;
+  /// Throws unless `device` can reach the address.
+  virtual void check_pointer(std::string_view op, const void* pointer, Device device) const = 0;
+  /// Throws if a user's kernel has just failed to launch.
+  virtual void check_last_launch(const char* op) const = 0;
 
-}  // namespace cuda
+  /// Makes `device` current, and gives `run` its compute stream and fault record.
+  virtual void enter(Device device, Run& run) const = 0;
+  /// Waits for the compute stream, and throws what its kernels flagged.
+  virtual void synchronize(Device device) const = 0;
+  /// What is queued on stream `then` from now on waits for what is queued on `first` so far.
+  virtual void order_streams(void* first, void* then) const = 0;
 
-/// Clears the record and throws, if a kernel has filled it.
-void throw_if_flagged(volatile IndexFault& fault);
+  /// A point in a compute stream.
+  using Event = std::shared_ptr<void>;
+  [[nodiscard]] virtual Event record_event(Device device) const = 0;
+  [[nodiscard]] virtual bool has_passed(const Event& event) const = 0;
+  /// Waits for `end`.
+  [[nodiscard]] virtual double milliseconds_between(const Event& start, const Event& end) const = 0;
+  /// Keeps the GPU busy for about that long, so that the host can queue work ahead of it.
+  virtual void stall(Device device, int64_t microseconds) const = 0;
+  /// A named range in the vendor's profiler, for as long as the result lives.
+  [[nodiscard]] virtual std::shared_ptr<void> annotate(const char* name) const = 0;
+  /// Throws OutOfMemory if the stand-ins do not fit.
+  [[nodiscard]] virtual std::unique_ptr<Stopwatch> stopwatch(Uses operands, Device device) const = 0;
+
+  /// One plan that launches all of `plans` as a graph, and keeps them alive.
+  [[nodiscard]] virtual PlanPtr make_graph(Device device, std::vector<BoundPlan> plans) const = 0;
+  /// Makes all the copies and writes `values` to `slots`, as a rule with a single launch.
+  virtual void exchange(const Run& run, std::span<const ByteCopy> copies, std::span<const int64_t> values,
+                        int64_t* slots) const = 0;
+
+ protected:
+  ~GpuBackend() = default;
+};
+
+const Backend& cpu_backend();
+/// Null in a build without one, in which no tensor can be on a GPU. It is set as the library loads.
+extern constinit const GpuBackend* gpu_backend;
+
+inline const Backend& backend_of(Device device) { return device.is_cpu() ? cpu_backend() : *gpu_backend; }
 
 /// Throws unless tensors can live on `device`.
 void check_available(Device device);

@@ -40,24 +40,21 @@ DefaultDevice::~DefaultDevice() { guarded_default = previous_; }
 void synchronize(Device device) {
   detail::check_available(device);
   detail::note_host_effect("synchronize", "wait after the step");
-  if constexpr (detail::with_cuda) {
-    if (device.is_cuda()) detail::cuda::wait(device);
-  }
+  if (device.is_cuda()) detail::gpu_backend->synchronize(device);
 }
 
 bool gpu::is_available() { return device_count() > 0; }
 
-int gpu::device_count() {
-  if constexpr (detail::with_cuda) return detail::cuda::count_devices();
-  return 0;
-}
+int gpu::device_count() { return detail::gpu_backend != nullptr ? detail::gpu_backend->device_count() : 0; }
+
+constinit const detail::GpuBackend* detail::gpu_backend = nullptr;
 
 void detail::check_available(Device device) {
   if (device.is_cpu() || device.index() < gpu::device_count()) return;
   if (gpu::is_available()) fail("device", "{} does not exist: this machine has {} GPU(s)", device, gpu::device_count());
-  std::string reason = "this build of reel has no CUDA back end (configure with -DREEL_CUDA=ON)";
-  if constexpr (with_cuda) reason = cuda::absence_reason();
-  fail("device", "{} is not available: {}", device, reason);
+  fail("device", "{} is not available: {}", device,
+       gpu_backend != nullptr ? gpu_backend->absence_reason()
+                              : "this build of reel has no CUDA back end (configure with -DREEL_CUDA=ON)");
 }
 
 }  // namespace reel

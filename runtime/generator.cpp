@@ -1,6 +1,5 @@
 #include "reel/tensor/generator.h"
 
-#include "reel/runtime/draw_filter.h"
 #include "reel/runtime/job.h"
 #include "reel/runtime/observer.h"
 
@@ -24,25 +23,14 @@ struct GeneratorState {
   Ref<Counter> offset = make_ref<Counter>(4U);
 };
 
-namespace {
-thread_local DrawFilter* innermost_filter = nullptr;
-}
-
-DrawFilter::DrawFilter() : outer_(std::exchange(innermost_filter, this)) {}
-DrawFilter::~DrawFilter() { innermost_filter = outer_; }
-
 void draw_as_rank(const Generator& generator, int rank) {
   GeneratorState::of(generator).seed->shift = static_cast<uint64_t>(rank) * 0x9E3779B97F4A7C15U;
 }
 
 RandomDraw draw(const std::optional<Generator>& generator) {
-  if (DrawFilter* const filter = innermost_filter) {
-    struct Reinstate {
-      DrawFilter* filter;
-      ~Reinstate() { innermost_filter = filter; }
-    };
-    const Reinstate afterwards{std::exchange(innermost_filter, filter->outer_)};
-    return filter->on_draw(generator);
+  if (Observer* const observer = Observer::innermost) {
+    const ObserverScope outer(observer->outer());
+    return observer->on_draw(generator);
   }
   const GeneratorState& state = GeneratorState::of(generator ? *generator : default_generator());
   return {HostValue::from(*state.seed), HostValue::from(*state.offset)};

@@ -1,92 +1,113 @@
-#include <typeinfo>
+#include "reel/runtime/launch.h"
 
 #include "reel/runtime/allocate.h"
 #include "reel/runtime/backend.h"
 #include "reel/runtime/observer.h"
 #include "reel/runtime/per_thread.h"
 #include "reel/runtime/plan_cache.h"
-#include "reel/runtime/watch.h"
+#include "reel/runtime/route.h"
 #include "reel/tensor/settings.h"
 
 namespace reel::detail {
 namespace {
 
-thread_local Observer* innermost_observer = nullptr;
-
-/// Changes the innermost observer while it lives.
-class ObserverScope {
- public:
-  explicit ObserverScope(Observer* observer) : previous_(std::exchange(innermost_observer, observer)) {}
-  ~ObserverScope() { innermost_observer = previous_; }
-  ObserverScope(const ObserverScope&) = delete;
-  ObserverScope& operator=(const ObserverScope&) = delete;
-
- private:
-  Observer* previous_;
-};
-
-void write_key(Key& key, const Launch& launch) {
+/// `T` is Operand or Use, which give the same key.
+template <class T>
+void write_key(Key& key, const Primitive& primitive, std::span<const T> operands, Device device) {
   const int switches = (are_deterministic_algorithms_enabled() ? 4 : 0) + (gpu::is_tf32_allowed() ? 2 : 0) +
-                       (prefers_vendor(launch.device) ? 1 : 0);
-  key << &typeid(launch.primitive) << launch.device.index() * 8 + switches;
-  for (const Operand& operand : launch.operands) {
+                       (is_enabled(Tier::on_request, device) ? 1 : 0);
+  key << &typeid(primitive) << device.index() * 8 + switches;
+  for (const T& operand : operands) {
     if (!operand.defined()) {
       key << int64_t{-1};
       continue;
     }
-    const Layout& layout = *operand.layout;
-    key << (layout.shape.size() << 16 | static_cast<size_t>(layout.dtype) << 8 | operand.alignment());
-    key.words.append(layout.shape.begin(), layout.shape.end());
-    key.words.append(layout.strides.begin(), layout.strides.end());
+    key << (operand.shape().size() << 16 | static_cast<size_t>(operand.dtype()) << 8 | operand.alignment());
+    key.words.append(operand.shape().begin(), operand.shape().end());
+    key.words.append(operand.strides().begin(), operand.strides().end());
   }
-  launch.primitive.describe(key);
+  primitive.describe(key);
 }
 
-}  // namespace
+Uses as_uses(Uses operands) { return operands; }
+std::vector<Use> as_uses(Operands operands) { return uses_of(operands); }
 
-PlanPtr Primitive::prepare_cpu(Operands /*operands*/) const { fail(name(), "this route does not run on the CPU"); }
-PlanPtr Primitive::prepare_cuda(Operands /*operands*/) const { fail(name(), "this route does not run on a GPU"); }
-
-const std::shared_ptr<const Plan>& plan_for(const Launch& launch) {
+/// Null if no kernel takes the primitive. That is cached too.
+template <class T>
+const std::shared_ptr<const Plan>& find_plan(const Primitive& primitive, std::span<const T> operands, Device device) {
   Key key;
-  write_key(key, launch);
+  write_key(key, primitive, operands, device);
   auto& cache = per_thread<PlanCache>();  // like the vendor handles that plans use, so a lookup takes no lock
   if (const auto* plan = cache.find(key)) return *plan;
 
   const ObserverScope unobserved(nullptr);  // tuning launches work of its own
-  const WatcherScope unwatched(nullptr);
-  if constexpr (with_cuda) {
-    Run unused;
-    if (launch.device.is_cuda()) cuda::enter(launch.device, unused);
-  }
-  const Primitive& primitive = launch.primitive;
-  PlanPtr plan =
-      launch.device.is_cpu() ? primitive.prepare_cpu(launch.operands) : primitive.prepare_cuda(launch.operands);
-  if (!plan) fail(primitive.name(), "no kernel on {} can serve these shapes and dtypes", launch.device);
-  return cache.insert(key, std::move(plan));
+  return cache.insert(key, backend_of(device).prepare(primitive, as_uses(operands), device));
 }
 
-void execute(const Launch& launch) {
-  const std::shared_ptr<const Plan> plan = plan_for(launch);
+template <class T>
+const std::shared_ptr<const Plan>& needed_plan(const Primitive& primitive, std::span<const T> operands, Device device) {
+  const std::shared_ptr<const Plan>& plan = find_plan(primitive, operands, device);
+  if (!plan) fail(primitive.name(), "no kernel on {} can serve these shapes and dtypes", device);
+  return plan;
+}
+
+void execute(const Launch& call) {
+  const std::shared_ptr<const Plan> plan = plan_for(call);
   Ref<Storage> workspace;
-  if (plan->workspace_bytes > 0) workspace = allocate_storage(launch.device, plan->workspace_bytes);
+  if (plan->workspace_bytes > 0) workspace = allocate_storage(call.device, plan->workspace_bytes);
 
   SmallVector<void*, 16> data;
-  for (const Operand& operand : launch.operands) {
+  for (const Operand& operand : call.operands) {
     data.push_back(operand.defined() ? operand.address() : nullptr);
-    if (operand.access != Access::read) operand.storage->version.fetch_add(1, std::memory_order_relaxed);
+    if (operand.defined() && operand.access != Access::read)
+      operand.storage->version.fetch_add(1, std::memory_order_relaxed);
   }
   SmallVector<Argument, 8> arguments;
-  for (const HostValue& value : launch.values) arguments.push_back({value.bits});
+  for (const HostValue& value : call.values) arguments.push_back({value.bits});
 
   IndexFault fault{};
   Run run{
-      data.data(), arguments.data(), workspace ? workspace->data : nullptr, nullptr, {&fault, launch.primitive.name()}};
-  if constexpr (with_cuda) {
-    if (launch.device.is_cuda()) cuda::enter(launch.device, run);
-  }
+      data.data(), arguments.data(), workspace ? workspace->data : nullptr, nullptr, {&fault, call.primitive.name()}};
+  if (call.device.is_cuda()) gpu_backend->enter(call.device, run);
   plan->run(run);
   throw_if_flagged(fault);
+}
+
+Device common_device(const Primitive& primitive, Operands operands) {
+  std::optional<Device> device;
+  for (const Operand& operand : operands) {
+    if (!operand.defined()) continue;
+    if (device && *device != operand.device()) {
+      fail(primitive.name(), "one tensor is on device {} and another on {}; move one with to()", *device,
+           operand.device());
+    }
+    device = operand.device();
+  }
+  if (!device) fail(primitive.name(), "all of its tensors are undefined");
+  return *device;
+}
+
+}  // namespace
+
+std::vector<Use> uses_of(Operands operands) {
+  std::vector<Use> uses(operands.size());
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Operand& operand = operands[i];
+    if (!operand.defined()) continue;
+    uses[i] = {static_cast<int>(i),
+               {operand.shape(), operand.strides(), 0, operand.dtype()},
+               operand.access,
+               operand.alignment()};
+  }
+  return uses;
+}
+
+const std::shared_ptr<const Plan>& plan_for(const Launch& call) {
+  return needed_plan(call.primitive, call.operands, call.device);
+}
+
+const std::shared_ptr<const Plan>& plan_for(const Primitive& primitive, Uses operands, Device device) {
+  return needed_plan(primitive, operands, device);
 }
 
 void throw_if_flagged(volatile IndexFault& fault) {
@@ -99,43 +120,23 @@ void throw_if_flagged(volatile IndexFault& fault) {
   fail(op, "index {} is out of range for size {}", index, size);
 }
 
-void dispatch(const Launch& launch) {
-  Observer* observer = innermost_observer;
-  if (observer == nullptr) {
-    execute(launch);
-    return;
-  }
-  const ObserverScope outer(observer->outer_);
-  observer->on_launch(launch);
+void launch(const Launch& call) {
+  Observer* observer = Observer::innermost;
+  if (observer == nullptr) return execute(call);
+  const ObserverScope outer(observer->outer());
+  observer->on_launch(call);
 }
 
 void launch(const Primitive& primitive, Operands operands, std::span<const HostValue> values) {
-  std::optional<Device> device;
-  for (const Operand& operand : operands) {
-    if (!operand.defined()) continue;
-    if (device && *device != operand.device()) {
-      fail(primitive.name(), "one tensor is on device {} and another on {}; move one with to()", *device,
-           operand.device());
-    }
-    device = operand.device();
-  }
-  if (!device) fail(primitive.name(), "all of its tensors are undefined");
-  dispatch({primitive, operands, values, *device});
+  launch({primitive, operands, values, common_device(primitive, operands)});
 }
 
-Observer::Observer() : outer_(std::exchange(innermost_observer, this)) {}
-Observer::~Observer() { innermost_observer = outer_; }
-
-void Observer::proceed(const Launch& launch) { dispatch(launch); }
-
-void Observer::on_host_effect(std::string_view what, std::string_view remedy) {
-  if (outer_ != nullptr) outer_->on_host_effect(what, remedy);
-}
-
-bool is_observed() { return innermost_observer != nullptr; }
-
-void note_host_effect(std::string_view what, std::string_view remedy) {
-  if (innermost_observer != nullptr) innermost_observer->on_host_effect(what, remedy);
+bool try_launch(const Primitive& primitive, std::initializer_list<Operand> operands) {
+  const Operands given(operands.begin(), operands.size());
+  const Device device = common_device(primitive, given);
+  if (!find_plan(primitive, given, device)) return false;
+  launch({primitive, given, {}, device});
+  return true;
 }
 
 }  // namespace reel::detail

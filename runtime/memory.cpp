@@ -1,7 +1,5 @@
 #include "reel/tensor/memory.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <deque>
@@ -9,8 +7,7 @@
 #include "reel/runtime/allocate.h"
 #include "reel/runtime/backend.h"
 #include "reel/runtime/block_pool.h"
-#include "reel/runtime/watch.h"
-#include "reel/tensor/checks.h"
+#include "reel/runtime/observer.h"
 
 namespace reel {
 namespace detail {
@@ -27,27 +24,10 @@ constexpr bool is_sanitized = false;
 constexpr int64_t smallest_pooled_on_cpu = is_sanitized ? INT64_MAX : 64 << 10;
 constexpr int64_t largest_pooled_on_cpu = 256 << 20;
 
-std::byte* allocate_cpu_segment(int64_t bytes) {
-  void* data = std::aligned_alloc(2 << 20, bytes);
-  if (data != nullptr) madvise(data, bytes, MADV_HUGEPAGE);
-  return static_cast<std::byte*>(data);
-}
-
-BlockPool::System system_of(Device device) {
-  if constexpr (with_cuda) {
-    if (device.is_cuda()) {
-      const bool is_exact = choose_from_environment("allocate", "REEL_ALLOCATOR", {"caching", "exact"}) == 1;
-      return {[device](int64_t bytes) { return cuda::allocate_segment(device, bytes); },
-              [device](std::byte* data) { cuda::free_segment(device, data); }, INT64_MAX, is_exact};
-    }
-  }
-  return {allocate_cpu_segment, [](std::byte* data) { std::free(data); }, largest_pooled_on_cpu};
-}
-
 constexpr int64_t no_limit = INT64_MAX;
 
 struct DeviceMemory {
-  explicit DeviceMemory(Device device) : pool(system_of(device)) {}
+  explicit DeviceMemory(Device device) : pool(backend_of(device).segments(device)) {}
 
   void count(int64_t change) {
     const int64_t now = allocated.fetch_add(change, std::memory_order_relaxed) + change;
@@ -89,9 +69,8 @@ DeviceMemory& memory_of(Device device) {
                   mebibytes(stats.allocated), mebibytes(stats.reserved - stats.allocated));
   if (const int64_t limit = memory_of(device).limit; limit != no_limit)
     message += ", of a limit of " + mebibytes(limit);
-  if constexpr (with_cuda) {
-    if (device.is_cuda()) message += fmt::format(" ({} of the GPU is free)", mebibytes(cuda::free_bytes(device)));
-  }
+  if (device.is_cuda())
+    message += fmt::format(" ({} of the GPU is free)", mebibytes(gpu_backend->properties(device).free_bytes));
   throw OutOfMemory(message + "; use a smaller batch, Autocast or autograd::checkpoint");
 }
 
@@ -101,7 +80,7 @@ class OwnedStorage final : public Storage {
     device = where;
     bytes = size;
     if (size > memory_.room()) fail_out_of_memory(where, size);
-    if (current_watcher != nullptr) birth_ = current_watcher->on_birth(*this);
+    notify(&Observer::on_allocation, *this, token_);
     if (size == 0) return;
     if (where.is_cuda() || (size >= smallest_pooled_on_cpu && size <= largest_pooled_on_cpu)) {
       block_ = memory_.pool.take(size);
@@ -138,8 +117,8 @@ class OwnedStorage final : public Storage {
 
   DeviceMemory& memory_;
   BlockPool::Block* block_ = nullptr;
-  Ref<Storage> host_;  ///< owns the memory, once this has moved
-  std::shared_ptr<void> birth_;
+  Ref<Storage> host_;                 ///< owns the memory, once this has moved
+  std::shared_ptr<void> token_;       ///< an Observer's
   alignas(16) std::byte inside_[64];  ///< spares a tiny CPU tensor an allocation
 };
 

@@ -1,52 +1,84 @@
 #pragma once
 
 #include <memory>
-#include <span>
+#include <optional>
 #include <string_view>
+#include <utility>
 
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/launch.h"
 
 namespace reel::detail {
 
-/// One call of launch().
-struct Launch {
-  const Primitive& primitive;
-  Operands operands;
-  std::span<const HostValue> values;
-  Device device;
-};
+class Switch;
 
-/// The plan for `launch`, from this thread's bounded cache.
-const std::shared_ptr<const Plan>& plan_for(const Launch& launch);
-/// Runs it, unseen by observers.
-void execute(const Launch& launch);
-
-/// Sees every launch of this thread while it lives. Timers, checks and recorders are observers.
+/// Sees what this thread does while it lives. The profiler, checkpointing, capture and the tests' checks are observers.
 class Observer {
  public:
-  Observer();
+  Observer() : outer_(std::exchange(innermost, this)) {}
   virtual ~Observer();
   Observer(const Observer&) = delete;
   Observer& operator=(const Observer&) = delete;
 
-  /// Must call proceed() to have the work done. Launches made meanwhile are seen by the outer observers only.
-  virtual void on_launch(const Launch& launch) = 0;
-  /// Called before something that a replay could not repeat. Passes it on to the outer observer by default.
-  virtual void on_host_effect(std::string_view what, std::string_view remedy);
+  // These two reach the innermost observer. A call of proceed() or draw() from there reaches the next one.
+  virtual void on_launch(const Launch& call) { proceed(call); }
+  virtual RandomDraw on_draw(const std::optional<Generator>& generator) { return draw(generator); }
+
+  // The others reach every observer.
+  /// Something that a replay could not repeat is about to happen.
+  virtual void on_host_effect(std::string_view /*what*/, std::string_view /*remedy*/) {}
+  /// What follows depends on the present value of the source, or only on whether that is zero.
+  virtual void on_value(ValueSource& /*source*/, bool /*only_if_zero*/) {}
+  virtual void on_switch(Switch& /*flag*/, bool /*is_write*/) {}
+  /// What follows depends on whether the tensor requires a gradient.
+  virtual void on_history(TensorImpl& /*tensor*/) {}
+  /// The gradient in a Leaf of the tape is about to be read or replaced.
+  virtual void on_gradient(RefCounted& /*leaf*/, bool /*is_write*/) {}
+  /// The new storage keeps what is put into `token` for as long as it lives.
+  virtual void on_allocation(Storage& /*storage*/, std::shared_ptr<void>& /*token*/) {}
+  /// Whether it records a step for capture().
+  [[nodiscard]] virtual bool is_recording() const { return false; }
+
+  [[nodiscard]] Observer* outer() const { return outer_; }
+
+  static constinit thread_local Observer* innermost;
 
  protected:
-  static void proceed(const Launch& launch);
+  /// Has the work of on_launch done.
+  static void proceed(const Launch& call) { launch(call); }
 
  private:
-  friend void dispatch(const Launch& launch);
   Observer* outer_;
 };
 
-/// Passes `launch` through this thread's observers, and runs it.
-void dispatch(const Launch& launch);
+/// Hides this thread's observers while it lives, but for `seen` and those around that.
+class ObserverScope {
+ public:
+  explicit ObserverScope(Observer* seen) : previous_(std::exchange(Observer::innermost, seen)) {}
+  ~ObserverScope() { Observer::innermost = previous_; }
+  ObserverScope(const ObserverScope&) = delete;
+  ObserverScope& operator=(const ObserverScope&) = delete;
+
+ private:
+  Observer* previous_;
+};
+
+/// Calls `event` on each of this thread's observers.
+template <class... Parameters, class... Arguments>
+void notify(void (Observer::*event)(Parameters...), Arguments&&... arguments) {
+  for (Observer* each = Observer::innermost; each != nullptr; each = each->outer()) (each->*event)(arguments...);
+}
+
+/// The op whose backward function this thread is running, or an empty string.
+extern constinit thread_local std::string_view op_in_backward;
+
+inline bool is_observed() { return Observer::innermost != nullptr; }
+/// Whether this thread is inside a step that capture() records.
+bool is_recording();
 
 /// Announces what a replay could not repeat: a host read, a shape that depends on data, seeding, or stepping a
 /// schedule or a loader. `what` names the call.
-void note_host_effect(std::string_view what, std::string_view remedy);
+inline void note_host_effect(std::string_view what, std::string_view remedy) {
+  notify(&Observer::on_host_effect, what, remedy);
+}
 
 }  // namespace reel::detail

@@ -3,6 +3,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "reel/runtime/plan.h"
 #include "reel/runtime/primitive.h"
 
 namespace reel::detail {

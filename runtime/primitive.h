@@ -6,29 +6,21 @@
 #include <span>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
-#include "reel/tensor/base.kernel.h"
 #include "reel/tensor/tensor.h"
 
-// The one door to the devices: all work on tensor data is a Primitive, and goes through launch().
-
-/// Wraps a declaration that exists only in a build with CUDA.
-#if REEL_WITH_CUDA
-#define REEL_IF_CUDA(...) __VA_ARGS__
-#else
-#define REEL_IF_CUDA(...)
-#endif
+// All work on tensor data is a Primitive. launch() runs one, with a kernel that a back end has registered for it.
 
 namespace reel::detail {
 
-/// For `if constexpr` around calls to functions that exist only in a build with CUDA.
-inline constexpr bool with_cuda = REEL_WITH_CUDA;
-
-/// Whether an op on `device` should take its cuDNN route even though an own kernel is faster.
-bool prefers_vendor(Device device);
-
 /// `write` promises that every element is written and none read; `update` promises nothing.
 enum class Access : uint8_t { read, write, update };
+
+/// The largest power of two, up to 16, that divides `bytes`.
+constexpr int64_t alignment_of(int64_t bytes) {
+  return int64_t{1} << std::countr_zero(static_cast<uint64_t>(bytes | 16));
+}
 
 /// A tensor as a primitive sees it. It borrows from the tensor, and is absent if that is undefined.
 struct Operand {
@@ -44,11 +36,42 @@ struct Operand {
   /// Only for whoever runs a plan: a plan itself gets its addresses from Run.
   [[nodiscard]] std::byte* address() const { return storage->data + layout->offset * element_size(layout->dtype); }
   /// The power of two, up to 16, that a plan may assume divides the address.
-  [[nodiscard]] int64_t alignment() const {
-    return int64_t{1} << std::countr_zero(reinterpret_cast<uintptr_t>(address()) | 16U);
-  }
+  [[nodiscard]] int64_t alignment() const { return alignment_of(reinterpret_cast<intptr_t>(address())); }
 };
 using Operands = std::span<const Operand>;
+
+inline constexpr int no_buffer = -1;
+
+/// An operand without its memory, as the compiler and the kernels' builders see it: a view of a numbered buffer.
+struct Use {
+  int buffer = no_buffer;  ///< none if the operand is absent
+  Layout layout{};
+  Access access = Access::read;
+  int64_t base_alignment = 16;  ///< of the buffer
+
+  [[nodiscard]] bool defined() const { return buffer != no_buffer; }
+  [[nodiscard]] const Shape& shape() const { return layout.shape; }
+  [[nodiscard]] const Strides& strides() const { return layout.strides; }
+  [[nodiscard]] DType dtype() const { return layout.dtype; }
+  [[nodiscard]] int64_t alignment() const {
+    return alignment_of(base_alignment | layout.offset * element_size(dtype()));
+  }
+  [[nodiscard]] bool reads() const { return defined() && access != Access::write; }
+  [[nodiscard]] bool writes() const { return defined() && access != Access::read; }
+};
+
+using Uses = std::span<const Use>;
+
+/// The least alignment among those that are present.
+inline int64_t common_alignment(Uses operands) {
+  int64_t least = 16;
+  for (const Use& operand : operands)
+    least = operand.defined() && operand.alignment() < least ? operand.alignment() : least;
+  return least;
+}
+
+/// Operand number i becomes buffer number i, which starts at its first element.
+std::vector<Use> uses_of(Operands operands);
 
 inline Operand operand(const Tensor& tensor, Access access) {
   return tensor.defined() ? Operand{tensor.impl().storage.get(), &tensor.impl().layout, access} : Operand{};
@@ -81,45 +104,6 @@ struct RandomDraw {
 };
 RandomDraw draw(const std::optional<Generator>& generator = {});
 
-/// What a plan gets each time it runs.
-struct Run {
-  void* const* data = nullptr;  ///< each operand's first element; null if the operand is absent
-  const Argument* arguments = nullptr;
-  void* workspace = nullptr;  ///< uninitialised, 256-byte aligned on the GPU
-  void* stream = nullptr;     ///< a cudaStream_t
-  IndexGuard guard{};
-
-  template <class T>
-  [[nodiscard]] T* at(size_t operand) const {
-    return static_cast<T*>(data[operand]);
-  }
-};
-
-/// A primitive made ready for operands of certain layouts. It keeps no address of theirs.
-class Plan {
- public:
-  explicit Plan(std::string_view route_name, int64_t workspace = 0) : route(route_name), workspace_bytes(workspace) {}
-  virtual ~Plan() = default;
-
-  /// On the GPU this only enqueues, on `run.stream`: no wait, no allocation, no copy from host memory.
-  virtual void run(const Run& run) const = 0;
-
-  std::string_view route;  ///< "cpu", "nvrtc", "cudnn", "cublas", "curand" or "cuda"
-  int64_t workspace_bytes;
-};
-using PlanPtr = std::unique_ptr<Plan>;
-
-/// A plan that calls `body(run)`.
-template <class Body>
-PlanPtr make_plan(std::string_view route, int64_t workspace_bytes, Body body) {
-  struct Closure final : Plan {
-    Closure(std::string_view name, int64_t bytes, Body&& function) : Plan(name, bytes), body(std::move(function)) {}
-    void run(const Run& run) const override { body(run); }
-    Body body;
-  };
-  return std::make_unique<Closure>(route, workspace_bytes, std::move(body));
-}
-
 /// The words that identify a plan.
 class Key {
  public:
@@ -140,6 +124,15 @@ class Key {
   SmallVector<int64_t, 96> words;
 };
 
+/// What a launch does beyond writing its operands. The compiler never drops such a launch, nor reorders two of them.
+struct Effects {
+  bool checks = false;        ///< it may report a bad index or value
+  bool communicates = false;  ///< it is a collective, which all ranks must run in the same order
+  bool is_opaque = false;     ///< it is run for something that reel cannot see
+
+  [[nodiscard]] bool any() const { return checks || communicates || is_opaque; }
+};
+
 /// A small value that says what to compute. It holds attributes, never a tensor or an address.
 class Primitive {
  public:
@@ -151,10 +144,7 @@ class Primitive {
   /// switches of settings.h are in the key already.
   virtual void describe(Key& key) const = 0;
   [[nodiscard]] virtual std::unique_ptr<Primitive> clone() const = 0;
-
-  /// Preparing happens once for each key, and may be slow: it compiles, and tunes on scratch memory.
-  [[nodiscard]] virtual PlanPtr prepare_cpu(Operands operands) const;
-  [[nodiscard]] virtual PlanPtr prepare_cuda(Operands operands) const;
+  [[nodiscard]] virtual Effects effects() const { return {}; }
 };
 
 /// The usual base of a primitive: it supplies clone().
@@ -165,13 +155,5 @@ class PrimitiveOf : public Primitive {  // NOLINT(bugprone-crtp-constructor-acce
     return std::make_unique<Derived>(static_cast<const Derived&>(*this));
   }
 };
-
-/// Runs `primitive` on the device of its operands, which must be the same for all, and counts the writes.
-/// Empty operands are passed on: the caller leaves out a launch that its plan could not take.
-void launch(const Primitive& primitive, Operands operands, std::span<const HostValue> values = {});
-inline void launch(const Primitive& primitive, std::initializer_list<Operand> operands,
-                   std::initializer_list<HostValue> values = {}) {
-  launch(primitive, Operands(operands.begin(), operands.size()), std::span(values.begin(), values.size()));
-}
 
 }  // namespace reel::detail

@@ -5,15 +5,15 @@
 #include <deque>
 #include <map>
 
-#include "reel/runtime/measure.h"
+#include "reel/runtime/backend.h"
 #include "reel/runtime/observer.h"
+#include "reel/runtime/transfer.h"
 #include "reel/tensor/layout.h"
 
 namespace reel {
 namespace detail {
 
 TransferCounters transfer_counters;
-constinit thread_local std::string_view op_in_backward;
 
 namespace {
 
@@ -61,12 +61,13 @@ class Profiler::State final : public detail::Observer {
   const TransferCounts transfers_before = transfer_counts();
 
  private:
+  using GpuEvent = detail::GpuBackend::Event;
   using Clock = std::chrono::steady_clock;
 
   struct Pending {
     size_t event;
-    detail::cuda::Mark start;
-    detail::cuda::Mark end;
+    GpuEvent start;
+    GpuEvent end;
   };
 
   [[nodiscard]] double now() const { return std::chrono::duration<double, std::milli>(Clock::now() - began_).count(); }
@@ -90,40 +91,33 @@ class Profiler::State final : public detail::Observer {
     events_.push_back(std::move(event));
   }
 
-  void time_on_gpu([[maybe_unused]] const detail::Launch& launch) {
-    if constexpr (detail::with_cuda) {
-      namespace cuda = detail::cuda;
-      constexpr size_t most_pending = 4096;
-      if (pending_.size() >= most_pending) resolve_oldest();
-      // On an idle GPU the marks would time the host's launch, not the kernel.
-      if (pending_.empty() || cuda::has_passed(pending_.back().end)) cuda::stall(launch.device, 200);
-      const cuda::Mark start = cuda::mark(launch.device);
-      origins_.try_emplace(launch.device.index(), start, now());
-      const std::shared_ptr<void> range(nullptr, [nvtx = options_.nvtx](void* /*none*/) {
-        if (nvtx) cuda::pop_range();
-      });
-      if (options_.nvtx) cuda::push_range(launch.primitive.name());
-      proceed(launch);
-      pending_.push_back({events_.size(), start, cuda::mark(launch.device)});
-    }
+  void time_on_gpu(const detail::Launch& launch) {
+    const detail::GpuBackend& gpu = *detail::gpu_backend;
+    constexpr size_t most_pending = 4096;
+    if (pending_.size() >= most_pending) resolve_oldest();
+    // On an idle GPU the events would time the host's launch, not the kernel.
+    if (pending_.empty() || gpu.has_passed(pending_.back().end)) gpu.stall(launch.device, 200);
+    const GpuEvent start = gpu.record_event(launch.device);
+    origins_.try_emplace(launch.device.index(), start, now());
+    const std::shared_ptr<void> range = options_.nvtx ? gpu.annotate(launch.primitive.name()) : nullptr;
+    proceed(launch);
+    pending_.push_back({events_.size(), start, gpu.record_event(launch.device)});
   }
 
   void resolve_oldest() {
-    if constexpr (detail::with_cuda) {
-      const Pending& oldest = pending_.front();
-      Event& event = events_[oldest.event];
-      const auto& [origin, origin_time] = origins_.at(event.device.index());
-      event.duration = detail::cuda::milliseconds_between(oldest.start, oldest.end);
-      event.start = origin_time + detail::cuda::milliseconds_between(origin, oldest.start);
-    }
+    const Pending& oldest = pending_.front();
+    Event& event = events_[oldest.event];
+    const auto& [origin, origin_time] = origins_.at(event.device.index());
+    event.duration = detail::gpu_backend->milliseconds_between(oldest.start, oldest.end);
+    event.start = origin_time + detail::gpu_backend->milliseconds_between(origin, oldest.start);
     pending_.pop_front();
   }
 
-  [[maybe_unused]] ProfilerOptions options_;
+  ProfilerOptions options_;
   Clock::time_point began_ = Clock::now();
   std::vector<Event> events_;
   std::deque<Pending> pending_;
-  std::map<int, std::pair<detail::cuda::Mark, double>> origins_;  ///< each GPU's first mark, and the host's time then
+  std::map<int, std::pair<GpuEvent, double>> origins_;  ///< each GPU's first event, and the host's time then
 };
 
 TransferCounts transfer_counts() {

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/route.h"
 #include "reel/tensor/checks.h"
 
 namespace reel {
@@ -29,6 +29,8 @@ void gpu::set_kernels(std::string_view choice) {
 }
 std::string_view gpu::kernels() { return vendor_kernels() ? "vendor" : "auto"; }
 
-bool detail::prefers_vendor(Device device) { return device.is_cuda() && vendor_kernels(); }
+bool detail::is_enabled(Tier tier, Device device) {
+  return tier != Tier::on_request || (device.is_cuda() && vendor_kernels());
+}
 
 }  // namespace reel

@@ -1,7 +1,6 @@
 #include "reel/tensor/system.h"
 
 #include "reel/runtime/backend.h"
-#include "reel/runtime/measure.h"
 #include "reel/tensor/settings.h"
 
 namespace reel {
@@ -10,13 +9,12 @@ std::string version() { return REEL_VERSION; }
 
 gpu::Properties gpu::properties(int index) {
   detail::check_available(Device::cuda(index));
-  if constexpr (detail::with_cuda) return detail::cuda::describe_device(Device::cuda(index));
-  return {};
+  return detail::gpu_backend->properties(Device::cuda(index));
 }
 
 std::string system_report() {
-  std::string libraries = "built without CUDA";
-  if constexpr (detail::with_cuda) libraries = detail::cuda::library_versions();
+  const std::string libraries =
+      detail::gpu_backend != nullptr ? detail::gpu_backend->library_versions() : "built without CUDA";
   std::string report = fmt::format("reel {}, {}\ncpu: {} threads\n", version(), libraries, get_num_threads());
   for (int index = 0; index < gpu::device_count(); ++index) {
     const gpu::Properties card = gpu::properties(index);

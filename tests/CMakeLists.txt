@@ -1,8 +1,16 @@
 find_package(doctest REQUIRED)
 
+# The library once more, from the same objects, with no symbol hidden.
+add_library(reel_internal SHARED $<TARGET_OBJECTS:reel>)
+set_target_properties(reel_internal PROPERTIES LINKER_LANGUAGE CXX)
+get_target_property(dependencies reel LINK_LIBRARIES)
+target_link_libraries(reel_internal PUBLIC reel_headers PRIVATE ${dependencies})
+target_link_options(reel_internal PRIVATE LINKER:-Bsymbolic-functions LINKER:--as-needed)
+add_dependencies(reel_internal reel)
+
 # Tests see the private headers. They are not optimised: the time goes to compiling them, not to running them.
 add_library(reel_test_options INTERFACE)
-target_link_libraries(reel_test_options INTERFACE reel::reel doctest::doctest Threads::Threads
+target_link_libraries(reel_test_options INTERFACE reel_headers doctest::doctest Threads::Threads
                                                   $<$<BOOL:${REEL_WITH_CUDA}>:CUDA::cudart>)
 target_include_directories(reel_test_options INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(reel_test_options INTERFACE REEL_WITH_CUDA=$<BOOL:${REEL_WITH_CUDA}>
@@ -18,15 +26,22 @@ endfunction()
 
 add_library(reel_test_support OBJECT)
 reel_test_sources(reel_test_support support)
+target_link_libraries(reel_test_support PUBLIC reel_internal)
 
 add_executable(reel-parity)
 reel_test_sources(reel-parity parity)
-target_link_libraries(reel-parity PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(reel-parity PRIVATE reel_internal nlohmann_json::nlohmann_json)
 
 # The long runs, which stay outside CI.
 add_executable(reel-stress io/scratch.cpp)
 reel_test_sources(reel-stress stress)
 target_link_libraries(reel-stress PRIVATE reel_test_support ZLIB::ZLIB)
+
+add_test(NAME exports COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:reel> -P ${CMAKE_CURRENT_SOURCE_DIR}/exports.cmake)
+find_package(Python3 3.9 COMPONENTS Interpreter)
+if(Python3_FOUND)
+  add_test(NAME layout COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/layout.py)
+endif()
 
 add_subdirectory(docs)
 add_subdirectory(fuzz)

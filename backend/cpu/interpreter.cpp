@@ -2,7 +2,8 @@
 
 #include "reel/backend/cpu/blocks.h"
 #include "reel/backend/cpu/parallel.h"
-#include "reel/compiler/expr/primitive.h"
+#include "reel/compiler/schedule/loop_nest.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/tensor/layout.h"
 
 // Runs a nest tile by tile. Each term has a block that holds its values for one tile, so the cost of choosing a
@@ -14,8 +15,8 @@ constexpr int64_t tile_capacity = 512;
 constexpr int no_dim = -1;
 
 /// A nest with its loops chosen and its space cut into tiles.
-struct Program {
-  explicit Program(LoopNest arranged);
+struct TiledNest {
+  explicit TiledNest(LoopNest arranged);
 
   LoopNest nest;
   /// The dimensions along which a tile's rows and columns run.
@@ -45,12 +46,12 @@ struct Program {
   void choose_loops();
 };
 
-Program::Program(LoopNest arranged) : nest(std::move(arranged)), steps(nest.rank(), 1) {
+TiledNest::TiledNest(LoopNest arranged) : nest(std::move(arranged)), steps(nest.rank(), 1) {
   choose_tiles();
   choose_loops();
 }
 
-void Program::choose_tiles() {
+void TiledNest::choose_tiles() {
   const auto last = static_cast<int>(nest.rank()) - 1;
   const auto last_outer = static_cast<int>(nest.outer_rank) - 1;
   // Short rows are taken side by side even if that makes the loads strided.
@@ -75,7 +76,7 @@ void Program::choose_tiles() {
   }
 }
 
-void Program::choose_loops() {
+void TiledNest::choose_loops() {
   const Graph& graph = nest.graph;
   terms.resize(graph.size());
   for (TermId id = 0; id < graph.size(); ++id) {
@@ -108,15 +109,15 @@ void Program::choose_loops() {
 }
 
 /// One thread's blocks and position.
-class Machine {
+class Worker {
  public:
-  Machine(const Program& program, const Run& run)
-      : program_(program), nest_(program.nest), run_(run), origin_(nest_.rank(), 0) {
-    if (program.scratch_bytes > static_cast<int64_t>(sizeof(stack_))) heap_.reset(new std::byte[program.scratch_bytes]);
+  Worker(const TiledNest& tiled, const Run& run)
+      : tiled_(tiled), nest_(tiled.nest), run_(run), origin_(nest_.rank(), 0) {
+    if (tiled.scratch_bytes > static_cast<int64_t>(sizeof(stack_))) heap_.reset(new std::byte[tiled.scratch_bytes]);
     std::byte* scratch = heap_ ? heap_.get() : stack_;
-    for (const Program::Step& step : program.terms) values_.push_back(scratch + step.block);
+    for (const TiledNest::Step& step : tiled.terms) values_.push_back(scratch + step.block);
     blocks_ = values_;
-    for (const TermId id : program.invariants) {
+    for (const TermId id : tiled.invariants) {
       compute(id, {1, 1});
       broadcast(id, 1);
     }
@@ -132,7 +133,7 @@ class Machine {
       for (const TermId id : nest_.row_terms[stage]) {
         if (nest_.invariant[id]) continue;
         compute(id, group);
-        if (program_.terms[id].is_broadcast) broadcast(id, group.size());
+        if (tiled_.terms[id].is_broadcast) broadcast(id, group.size());
       }
       if (stage < nest_.loops.size()) run_loop(nest_.loops[stage], part, group.size());
     }
@@ -145,18 +146,18 @@ class Machine {
  private:
   void move_to(int64_t tile, size_t first_dim, size_t end_dim) {
     for (size_t d = end_dim - 1; d > first_dim; --d) {
-      origin_[d] = tile % program_.counts[d] * program_.steps[d];
-      tile /= program_.counts[d];
+      origin_[d] = tile % tiled_.counts[d] * tiled_.steps[d];
+      tile /= tiled_.counts[d];
     }
-    origin_[first_dim] = tile * program_.steps[first_dim];
+    origin_[first_dim] = tile * tiled_.steps[first_dim];
   }
 
   /// The tile at the origin, as far as it extends in the first `dims` dimensions.
   [[nodiscard]] Tile tile_within(size_t dims) const {
     const auto length = [&](int d) {
-      return d == no_dim || d >= static_cast<int>(dims) ? 1 : std::min(program_.steps[d], nest_.shape[d] - origin_[d]);
+      return d == no_dim || d >= static_cast<int>(dims) ? 1 : std::min(tiled_.steps[d], nest_.shape[d] - origin_[d]);
     };
-    return {length(program_.row_dim), length(program_.column_dim)};
+    return {length(tiled_.row_dim), length(tiled_.column_dim)};
   }
 
   [[nodiscard]] int64_t offset_in(const Port& port) const {
@@ -166,7 +167,7 @@ class Machine {
   }
 
   [[nodiscard]] TileStrides strides_in(const Port& port) const {
-    return {program_.row_dim == no_dim ? 0 : port.strides[program_.row_dim], port.strides[program_.column_dim]};
+    return {tiled_.row_dim == no_dim ? 0 : port.strides[tiled_.row_dim], port.strides[tiled_.column_dim]};
   }
 
   /// Joins the rows of a tile that follow each other in memory.
@@ -180,8 +181,8 @@ class Machine {
 
   void read(TermId id, Tile tile) {
     const Port& port = nest_.port_of(id);
-    if (port.kind == Port::Kind::argument) {
-      const Argument& argument = run_.arguments[port.index];
+    if (port.kind == Port::Kind::number) {
+      const Argument& argument = run_.arguments[port.number.slot];
       set(id, is_floating_point(port.dtype) ? Scalar(argument.real()) : Scalar(argument.integer()));
       return;
     }
@@ -197,9 +198,9 @@ class Machine {
     }
     if (port.is_packed) return load_bits(blocks_[id], port.address(run_), offset, tile, strides);
     std::byte* memory = port.address(run_) + offset * element_size(port.dtype);
-    const bool borrows = program_.terms[id].may_borrow && tile.rows == 1 && strides.column == 1;
+    const bool borrows = tiled_.terms[id].may_borrow && tile.rows == 1 && strides.column == 1;
     values_[id] = borrows ? memory : blocks_[id];
-    if (!borrows) program_.terms[id].load(blocks_[id], memory, tile, strides);
+    if (!borrows) tiled_.terms[id].load(blocks_[id], memory, tile, strides);
   }
 
   void compute(TermId id, Tile tile) {
@@ -212,14 +213,14 @@ class Machine {
       const auto operand = [&](size_t i) -> const void* {
         return term.arguments[i] != no_term ? static_cast<const void*>(values_[term.arguments[i]]) : &run_.guard;
       };
-      program_.terms[id].function(blocks_[id], operand(0), operand(1), operand(2), tile.size());
+      tiled_.terms[id].function(blocks_[id], operand(0), operand(1), operand(2), tile.size());
     }
   }
 
   /// Repeats the first `width` values of a block until it is full.
   void broadcast(TermId id, int64_t width) {
     const int64_t size = element_size(nest_.graph[id].type);
-    const int64_t total = program_.capacity * size;
+    const int64_t total = tiled_.capacity * size;
     for (int64_t filled = width * size; filled < total; filled *= 2) {
       std::memcpy(blocks_[id] + filled, blocks_[id], std::min(filled, total - filled));
     }
@@ -232,38 +233,38 @@ class Machine {
     const int64_t offset = offset_in(port) + shift;
     tile = flattened(tile, strides);
     if (port.is_packed) return store_bits(port.address(run_), offset, block, tile, strides);
-    program_.storers[output](port.address(run_) + offset * element_size(port.dtype), block, tile, strides);
+    tiled_.storers[output](port.address(run_) + offset * element_size(port.dtype), block, tile, strides);
   }
 
   [[nodiscard]] Accumulators accumulators_of(TermId id) const {
     auto* words = reinterpret_cast<int64_t*>(blocks_[id]);
-    return {words + program_.capacity, words + 2 * program_.capacity};
+    return {words + tiled_.capacity, words + 2 * tiled_.capacity};
   }
 
-  void run_loop(const RowLoop& pass, int64_t part, int64_t width) {
-    const bool side_by_side = program_.column_dim < static_cast<int>(nest_.outer_rank);
-    for (const TermId id : pass.reductions) program_.terms[id].reduce.start(accumulators_of(id), width);
-    const int64_t end = program_.tiles_per_row * (part + 1) / nest_.splits;
-    for (int64_t index = program_.tiles_per_row * part / nest_.splits; index < end; ++index) {
+  void run_loop(const RowLoop& loop, int64_t part, int64_t width) {
+    const bool side_by_side = tiled_.column_dim < static_cast<int>(nest_.outer_rank);
+    for (const TermId id : loop.reductions) tiled_.terms[id].reduce.start(accumulators_of(id), width);
+    const int64_t end = tiled_.tiles_per_row * (part + 1) / nest_.splits;
+    for (int64_t index = tiled_.tiles_per_row * part / nest_.splits; index < end; ++index) {
       move_to(index, nest_.outer_rank, nest_.rank());
       const Tile tile = tile_within(nest_.rank());
-      for (const TermId id : pass.varying) compute(id, tile);
-      for (const TermId id : pass.reductions) {
-        const Reducer& reduce = program_.terms[id].reduce;
+      for (const TermId id : loop.varying) compute(id, tile);
+      for (const TermId id : loop.reductions) {
+        const Reducer& reduce = tiled_.terms[id].reduce;
         const std::span<const TermId> operands = nest_.graph[id].operands();
         (side_by_side ? reduce.fold_columns : reduce.fold_all)(
             accumulators_of(id), values_[operands.front()], reinterpret_cast<const int64_t*>(values_[operands.back()]),
             tile);
       }
-      for (const size_t output : pass.stores) store(output, tile);
+      for (const size_t output : loop.stores) store(output, tile);
     }
-    for (const TermId id : pass.reductions) {
-      program_.terms[id].reduce.finish(blocks_[id], accumulators_of(id), width);
-      if (program_.terms[id].is_broadcast) broadcast(id, width);
+    for (const TermId id : loop.reductions) {
+      tiled_.terms[id].reduce.finish(blocks_[id], accumulators_of(id), width);
+      if (tiled_.terms[id].is_broadcast) broadcast(id, width);
     }
   }
 
-  const Program& program_;
+  const TiledNest& tiled_;
   const LoopNest& nest_;
   const Run& run_;
   Shape origin_;
@@ -274,83 +275,85 @@ class Machine {
 };
 
 /// For elementwise work that is one tile over contiguous operands in their math types, as on most small tensors: the
-/// functions work on the operands' memory, with none of a Machine's bookkeeping.
+/// functions work on the operands' memory, with none of a Worker's bookkeeping.
 class SingleTile {
  public:
   static constexpr int64_t most_scratch = 16 << 10;
   static constexpr size_t most_terms = 32;
 
-  static bool suits(const Program& program) {
-    const LoopNest& nest = program.nest;
+  static bool suits(const TiledNest& tiled) {
+    const LoopNest& nest = tiled.nest;
     const auto is_plain = [](const Port& port) {
-      return port.kind == Port::Kind::operand && port.strides[0] == 1 && is_floating_point(port.dtype) &&
+      return port.kind == Port::Kind::memory && port.strides[0] == 1 && is_floating_point(port.dtype) &&
              !is_half(port.dtype);
     };
     const auto is_computed = [&](TermId id) { return nest.graph[id].op != Op::input; };
-    return nest.rank() == 1 && program.groups == 1 && program.scratch_bytes <= most_scratch &&
-           program.terms.size() <= most_terms && std::all_of(nest.inputs.begin(), nest.inputs.end(), is_plain) &&
+    return nest.rank() == 1 && tiled.groups == 1 && tiled.scratch_bytes <= most_scratch &&
+           tiled.terms.size() <= most_terms && std::all_of(nest.inputs.begin(), nest.inputs.end(), is_plain) &&
            std::all_of(nest.outputs.begin(), nest.outputs.end(), is_plain) &&
            std::all_of(nest.graph.outputs.begin(), nest.graph.outputs.end(), is_computed);
   }
 
-  static void run(const Program& program, const Run& run) {
-    const LoopNest& nest = program.nest;
+  static void run(const TiledNest& tiled, const Run& run) {
+    const LoopNest& nest = tiled.nest;
     alignas(64) std::byte scratch[most_scratch];
     const void* values[most_terms];
     for (TermId id = 0; id < nest.graph.size(); ++id) {
       const Term& term = nest.graph[id];
-      std::byte* block = scratch + program.terms[id].block;
+      std::byte* block = scratch + tiled.terms[id].block;
       values[id] = term.op == Op::input ? nest.port_of(id).address(run) : block;
       if (term.op == Op::constant) {
         dispatch_math(term.type, [&]<class T>() {
-          std::fill_n(reinterpret_cast<T*>(block), program.capacity, term.value().to<T>());
+          std::fill_n(reinterpret_cast<T*>(block), tiled.capacity, term.value().to<T>());
         });
       } else if (term.op != Op::input) {
         const auto operand = [&](size_t i) {
           return term.arguments[i] != no_term ? values[term.arguments[i]] : &run.guard;
         };
-        program.terms[id].function(block, operand(0), operand(1), operand(2), program.capacity);
+        tiled.terms[id].function(block, operand(0), operand(1), operand(2), tiled.capacity);
       }
     }
     for (size_t i = 0; i < nest.outputs.size(); ++i) {
-      program.storers[i](nest.outputs[i].address(run), values[nest.graph.outputs[i]], {1, program.capacity}, {0, 1});
+      tiled.storers[i](nest.outputs[i].address(run), values[nest.graph.outputs[i]], {1, tiled.capacity}, {0, 1});
     }
   }
 };
 
 /// Few long rows are split, so that all threads have work. The number of threads plays no part, so results repeat.
-int64_t splits_for(const Program& program) {
+int64_t splits_for(const TiledNest& tiled) {
   constexpr int64_t wanted_items = 32;
   constexpr int64_t least_tiles_per_part = 64;
-  return std::min(wanted_items / program.groups, program.tiles_per_row / least_tiles_per_part);
+  return std::min(wanted_items / tiled.groups, tiled.tiles_per_row / least_tiles_per_part);
 }
 
-}  // namespace
-
-PlanPtr prepare_expression(const LoopNest& whole) {
-  std::vector<Program> programs;
-  programs.emplace_back(whole);
-  if (SingleTile::suits(programs[0])) {
-    return make_plan("cpu", 0, [program = std::move(programs[0])](const Run& run) { SingleTile::run(program, run); });
+PlanPtr build(const Node& node) {
+  const LoopNest whole(node.map);
+  std::vector<TiledNest> all_tiled;
+  all_tiled.emplace_back(whole);
+  if (SingleTile::suits(all_tiled[0])) {
+    return make_plan("cpu", 0, [tiled = std::move(all_tiled[0])](const Run& run) { SingleTile::run(tiled, run); });
   }
   int64_t workspace_bytes = 0;
-  if (const int64_t splits = splits_for(programs[0]); splits > 1) {
+  if (const int64_t splits = splits_for(all_tiled[0]); splits > 1) {
     NestSequence sequence = split_rows(whole, splits);
     workspace_bytes = sequence.workspace_bytes;
-    programs.clear();
-    for (LoopNest& nest : sequence.nests) programs.emplace_back(std::move(nest));
+    all_tiled.clear();
+    for (LoopNest& nest : sequence.nests) all_tiled.emplace_back(std::move(nest));
   }
-  return make_plan("cpu", workspace_bytes, [programs = std::move(programs)](const Run& run) {
-    for (const Program& program : programs) {
-      const int64_t splits = program.nest.splits;
-      const int64_t cost = program.capacity * std::max<int64_t>(program.tiles_per_row / splits, 1) *
-                           ceil_div(program.nest.graph.size(), 4);
-      parallel_for(program.groups * splits, cost, [&](int64_t begin, int64_t end) {
-        Machine machine(program, run);
-        for (int64_t item = begin; item < end; ++item) machine.run_item(item);
+  return make_plan("cpu", workspace_bytes, [all_tiled = std::move(all_tiled)](const Run& run) {
+    for (const TiledNest& tiled : all_tiled) {
+      const int64_t splits = tiled.nest.splits;
+      const int64_t cost =
+          tiled.capacity * std::max<int64_t>(tiled.tiles_per_row / splits, 1) * ceil_div(tiled.nest.graph.size(), 4);
+      parallel_for(tiled.groups * splits, cost, [&](int64_t begin, int64_t end) {
+        Worker worker(tiled, run);
+        for (int64_t item = begin; item < end; ++item) worker.run_item(item);
       });
     }
   });
 }
 
+const Register<Map> kernel({.name = "interpreter", .platform = Platform::cpu, .build = build});
+
+}  // namespace
 }  // namespace reel::detail::cpu

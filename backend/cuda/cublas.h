@@ -3,6 +3,7 @@
 #include <cublasLt.h>
 
 #include "reel/backend/cuda/runtime.h"
+#include "reel/tensor/dtype.h"
 
 // What every cuBLASLt route shares.
 namespace reel::detail::cuda {

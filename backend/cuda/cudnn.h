@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "reel/backend/cuda/runtime.h"
+#include "reel/runtime/primitive.h"
 
 // What every cuDNN route shares.
 namespace reel::detail::cuda {
@@ -43,7 +44,7 @@ using TensorDescriptor = Descriptor<cudnnTensorDescriptor_t, cudnnCreateTensorDe
 bool fits_descriptor(const Layout& layout);
 /// Dimensions of size 1 get the strides that a packed tensor would have, since cuDNN judges the format by them.
 TensorDescriptor describe(const Shape& shape, const Strides& strides, DType dtype);
-inline TensorDescriptor describe(const Operand& operand) {
+inline TensorDescriptor describe(const Use& operand) {
   return describe(operand.shape(), operand.strides(), operand.dtype());
 }
 

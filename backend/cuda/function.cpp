@@ -1,152 +1,21 @@
 #include "reel/backend/cuda/function.h"
 
-#include <cuda.h>
-#include <nvrtc.h>
-
-#include <algorithm>
-#include <mutex>
-#include <unordered_map>
-
-#include "reel/backend/cuda/embedded.h"
-#include "reel/backend/cuda/siblings.h"
-#include "reel/runtime/backend.h"
-#include "reel/runtime/disk_cache.h"
-
 namespace reel::detail::cuda {
-namespace {
 
-void check(nvrtcResult status, const char* call) {
-  if (status != NVRTC_SUCCESS) fail(call, "{}", nvrtcGetErrorString(status));
-}
-
-/// "13.0". The first call also loads the part of NVRTC that it might not find by itself.
-const std::string& compiler_version() {
-  static const std::string& version = *[] {
-    int major = 0;
-    int minor = 0;
-    check(nvrtcVersion(&major, &minor), "nvrtcVersion");
-    const std::string soname = fmt::format("libnvrtc.so.{}", major);
-    dlopen(sibling_of(soname.c_str(), fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(), RTLD_LAZY);
-    return new std::string(fmt::format("{}.{}", major, minor));
-  }();
-  return version;
-}
-
-/// The embedded files that `source` includes, directly or not.
-std::vector<const EmbeddedSource*> headers_of(std::string_view source) {
-  std::vector<const EmbeddedSource*> headers;
-  for (size_t next = 0; next <= headers.size(); ++next) {
-    const std::string_view text = next == 0 ? source : headers[next - 1]->text;
-    for (const EmbeddedSource& header : embedded_sources()) {
-      const bool is_new = std::find(headers.begin(), headers.end(), &header) == headers.end();
-      if (is_new && text.find(header.path) != std::string_view::npos) headers.push_back(&header);
-    }
+CompiledKernel compile_checked(const Instance& instance, std::initializer_list<HostParameter> parameters) {
+  std::string types;
+  std::string sizes;
+  for (const auto& [spelling, bytes] : parameters) {
+    types += fmt::format("{}{}", types.empty() ? "" : ", ", spelling);
+    sizes += fmt::format("static_assert(sizeof({}) == {});\n", spelling, bytes);
   }
-  return headers;
-}
-
-std::string compile(const std::string& entry, const std::string& source, int architecture) {
-  const std::string target = fmt::format("-arch=sm_{}{}", architecture, architecture == 90 ? "a" : "");
-  const char* options[] = {target.c_str(), "-std=c++20", "-default-device"};
-  std::string key = "nvrtc " + compiler_version();
-  for (const char* option : options) key += option;
-  std::vector<const char*> texts;
-  std::vector<const char*> paths;
-  for (const EmbeddedSource* header : headers_of(source)) {
-    texts.push_back(header->text);
-    paths.push_back(header->path);
-    key += fmt::format(" {:x}", std::hash<std::string_view>()(header->text));
-  }
-  key += source;
-  if (std::optional<std::string> cached = disk_cache::read(key)) return *cached;
-
-  struct Program {
-    ~Program() { nvrtcDestroyProgram(&handle); }
-    nvrtcProgram handle = nullptr;
-  } program;
-  check(nvrtcCreateProgram(&program.handle, source.c_str(), (entry + ".cu").c_str(), static_cast<int>(texts.size()),
-                           texts.data(), paths.data()),
-        "nvrtcCreateProgram");
-  size_t size = 0;
-  if (const nvrtcResult status = nvrtcCompileProgram(program.handle, std::size(options), options);
-      status != NVRTC_SUCCESS) {
-    check(nvrtcGetProgramLogSize(program.handle, &size), "nvrtcGetProgramLogSize");
-    std::string log(size, '\0');
-    check(nvrtcGetProgramLog(program.handle, log.data()), "nvrtcGetProgramLog");
-    fail(entry, "its kernel did not compile ({}):\n{}", nvrtcGetErrorString(status), log.c_str());
-  }
-  check(nvrtcGetCUBINSize(program.handle, &size), "nvrtcGetCUBINSize");
-  std::string binary(size, '\0');
-  check(nvrtcGetCUBIN(program.handle, binary.data()), "nvrtcGetCUBIN");
-  disk_cache::write(key, binary);
-  return binary;
-}
-
-cudaKernel_t load(const std::string& entry, const std::string& binary) {
-  if (count_devices() == 0) return nullptr;
-  cudaLibrary_t library = nullptr;
-  cuda::check(cudaLibraryLoadData(&library, binary.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-              "cudaLibraryLoadData");
-  cudaKernel_t kernel = nullptr;
-  cuda::check(cudaLibraryGetKernel(&kernel, library, entry.c_str()), "cudaLibraryGetKernel");
-  // Loading is lazy. Asking for the attributes finishes it now, not in the first launch, which may be captured.
-  cudaFuncAttributes attributes{};
-  cuda::check(cudaFuncGetAttributes(&attributes, static_cast<const void*>(kernel)), "cudaFuncGetAttributes");
-  return kernel;
-}
-
-/// Asked for at run time, so that the library loads on a machine without a driver.
-decltype(&cuLaunchKernel) driver_launcher() {
-  void* function = nullptr;
-  cuda::check(
-      cudaGetDriverEntryPointByVersion("cuLaunchKernel", &function, CUDA_VERSION, cudaEnableLegacyStream, nullptr),
-      "finding cuLaunchKernel");
-  if (function == nullptr) fail("launch", "the NVIDIA driver has no cuLaunchKernel");
-  return reinterpret_cast<decltype(&cuLaunchKernel)>(function);
-}
-
-}  // namespace
-
-Kernel::Kernel(const std::string& entry, const std::string& source) {
-  struct Loaded {
-    std::mutex mutex;  ///< Threads that want the same kernel wait for one of them to compile it.
-    std::optional<cudaKernel_t> handle;
-  };
-  static std::mutex mutex;
-  static auto* all = new std::unordered_map<std::string, Loaded>;
-  const int architecture = properties().architecture;
-  const std::string key = fmt::format("{} {} {}", architecture, entry, source);
-  std::unique_lock finding(mutex);
-  Loaded& loaded = (*all)[key];
-  finding.unlock();
-  const std::scoped_lock lock(loaded.mutex);
-  if (!loaded.handle) loaded.handle = load(entry, compile(entry, source, architecture));
-  handle_ = *loaded.handle;
-}
-
-void Kernel::launch_packed(const Grid& grid, cudaStream_t stream, void** parameters) const {
-  if (grid.blocks == 0 || grid.blocks_y == 0) return;
-  if (grid.blocks > INT32_MAX) fail("launch", "a kernel would need {} blocks, more than a GPU takes", grid.blocks);
-  if (grid.shared_bytes > 32 << 10) {  // Static shared memory counts toward the default limit of 48 KiB too.
-    cuda::check(cudaKernelSetAttributeForDevice(handle_, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                                static_cast<int>(grid.shared_bytes), current_device().index()),
-                "raising a kernel's shared memory");
-  }
-  const auto blocks = static_cast<unsigned>(grid.blocks);
-  // The driver's own call saves the runtime's search for the kernel. The runtime's reports a failure in full.
-  static const auto launch_directly = driver_launcher();
-  if (!grid.cooperative &&
-      launch_directly(reinterpret_cast<CUfunction>(handle_), blocks, grid.blocks_y, 1, grid.threads, grid.threads_y, 1,
-                      static_cast<unsigned>(grid.shared_bytes), stream, parameters, nullptr) == CUDA_SUCCESS) {
-    return;
-  }
-  const dim3 all(blocks, grid.blocks_y);
-  const dim3 block(grid.threads, grid.threads_y);
-  const void* function = handle_;
-  cuda::check(grid.cooperative
-                  ? cudaLaunchCooperativeKernel(function, all, block, parameters, grid.shared_bytes, stream)
-                  : cudaLaunchKernel(function, all, block, parameters, grid.shared_bytes, stream),
-              "launching a kernel");
+  return {instance.name, fmt::format(R"(#include "reel/backend/cuda/signature.kernel.h"
+#include "{}"
+using namespace reel::detail;
+{}
+static_assert(signatures_agree<void({}), decltype({})>, "the host passes other arguments");
+{})",
+                                     instance.header, instance.definitions, types, instance.name, sizes)};
 }
 
 }  // namespace reel::detail::cuda

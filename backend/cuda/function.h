@@ -1,46 +1,68 @@
 #pragma once
 
+#include <array>
+#include <initializer_list>
 #include <string>
+#include <string_view>
+#include <vector>
 
-#include "reel/backend/cuda/runtime.h"
+#include "reel/backend/cuda/nvrtc.h"
+#include "reel/backend/cuda/signature.kernel.h"
+#include "reel/backend/portable/type_spelling.h"
 
 namespace reel::detail::cuda {
 
-struct Grid {
-  int64_t blocks = 1;
-  int threads = 256;
-  int blocks_y = 1;
-  int threads_y = 1;
-  int64_t shared_bytes = 0;  ///< dynamic shared memory; the limit is raised as needed
-  bool cooperative = false;  ///< all blocks are resident at once, so they may wait for each other
+/// An instance of a __global__ function template. Names are looked up in namespace reel::detail.
+struct Instance {
+  const char* header;         ///< as an #include names it
+  std::string name;           ///< with its template arguments, such as "scale<float, 4>"
+  std::string definitions{};  ///< generated types that those name
 };
 
-/// A kernel compiled by NVRTC for the current GPU. It stays loaded, and copies are cheap.
-class Kernel {
+struct HostParameter {
+  std::string_view spelling;
+  size_t bytes;
+};
+
+CompiledKernel compile_checked(const Instance& instance, std::initializer_list<HostParameter> parameters);
+
+/// A kernel from a .cuh file, with its parameters' types. It does not compile unless they are the kernel's own, and
+/// have the same sizes on both sides. `void*` and `const void*` stand for pointers to elements of any dtype.
+template <class... Parameters>
+class Function {
  public:
-  Kernel() = default;
+  Function() = default;
+  explicit Function(const Instance& instance)
+      : kernel_(compile_checked(instance, {{type_spelling<Parameters>(), sizeof(Parameters)}...})) {
+  }  // NOLINT(bugprone-sizeof-expression)
 
-  /// `source` defines `extern "C" __global__ void <entry>(...)`, and may include any "reel/.../*.kernel.h" or "*.cuh".
-  /// Compiled code is cached in memory and on disk. Without a GPU the source is compiled but not loaded.
-  Kernel(const std::string& entry, const std::string& source);
-
-  /// `parameters` points to each of the kernel's parameters.
-  void launch_packed(const Grid& grid, cudaStream_t stream, void** parameters) const;
-
-  /// Each argument must have the very type of its parameter.
-  template <class... Arguments>
-  void launch(const Grid& grid, cudaStream_t stream, Arguments... arguments) const {
-    void* parameters[] = {static_cast<void*>(&arguments)...};
-    launch_packed(grid, stream, parameters);
+  void launch(const Grid& grid, cudaStream_t stream, const Parameters&... arguments) const {
+    std::array addresses{address_of(arguments)...};
+    kernel_.launch(grid, stream, addresses.data());
   }
 
-  [[nodiscard]] cudaKernel_t handle() const { return handle_; }
+  /// Adds a launch to `graph`, after the nodes in `dependencies`.
+  cudaGraphNode_t add_to(cudaGraph_t graph, const std::vector<cudaGraphNode_t>& dependencies, const Grid& grid,
+                         const Parameters&... arguments) const {
+    std::array addresses{address_of(arguments)...};
+    const cudaKernelNodeParams launch = kernel_.graph_node(grid, addresses.data());
+    cudaGraphNode_t node = nullptr;
+    check(cudaGraphAddKernelNode(&node, graph, dependencies.data(), dependencies.size(), &launch),
+          "cudaGraphAddKernelNode");
+    return node;
+  }
 
  private:
-  cudaKernel_t handle_ = nullptr;
-};
+  template <class T>
+  static void* address_of(const T& argument) {
+    return const_cast<void*>(static_cast<const void*>(&argument));
+  }
+  template <class T>
+  static void* address_of(const ArrayArgument<T>& argument) {
+    return const_cast<T*>(argument.elements);
+  }
 
-/// The C++ type of a dtype's elements as kernel source spells it, within namespace reel::detail.
-constexpr const char* type_name(DType dtype) { return info_of(dtype).cpp_type; }
+  CompiledKernel kernel_;
+};
 
 }  // namespace reel::detail::cuda

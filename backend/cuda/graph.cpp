@@ -1,3 +1,5 @@
+#include "reel/backend/cuda/graph.h"
+
 #include <algorithm>
 #include <map>
 
@@ -5,20 +7,18 @@
 #include "reel/backend/cuda/exchange.cuh"
 #include "reel/backend/cuda/function.h"
 #include "reel/backend/cuda/graph_memsets.h"
-#include "reel/capture/cuda_graph.h"
-#include "reel/runtime/backend.h"
 #include "reel/runtime/per_thread.h"
 #include "reel/tensor/layout.h"
 
-namespace reel::detail::capture {
+namespace reel::detail::cuda {
 namespace {
 
-using cuda::check;
+using ExchangeFunction = Function<Exchange>;
 
 /// What each thread keeps for graphs.
 struct Tools {
-  std::map<int, cudaStream_t> streams;           ///< by device
-  std::map<int, cuda::Kernel> exchange_kernels;  ///< by architecture
+  std::map<int, cudaStream_t> streams;               ///< by device
+  std::map<int, ExchangeFunction> exchange_kernels;  ///< by architecture
 };
 
 /// The compute stream is shared with other threads, so each thread captures on a stream of its own. It is never
@@ -30,8 +30,8 @@ cudaStream_t capture_stream(Device device) {
 }
 
 /// Captures all nodes on one stream, which is told before each what it must wait for.
-void enqueue(const std::vector<GraphNode>& nodes, Run run) {
-  cudaStream_t stream = cuda::stream_of(run);
+void enqueue(const std::vector<BoundPlan>& nodes, Run run) {
+  cudaStream_t stream = stream_of(run);
   std::vector<std::vector<cudaGraphNode_t>> tails(nodes.size());
   const auto wait_for = [&](const std::vector<size_t>& earlier) {
     std::vector<cudaGraphNode_t> all;
@@ -44,7 +44,7 @@ void enqueue(const std::vector<GraphNode>& nodes, Run run) {
   };
   std::vector<size_t> unawaited;
   for (size_t i = 0; i < nodes.size(); ++i) {
-    const GraphNode& node = nodes[i];
+    const BoundPlan& node = nodes[i];
     wait_for(node.dependencies);
     run.data = node.data.data();
     run.arguments = node.arguments.data();
@@ -65,16 +65,16 @@ void enqueue(const std::vector<GraphNode>& nodes, Run run) {
   wait_for(unawaited);
 }
 
-class Graph final : public Plan {
+class GraphPlan final : public Plan {
  public:
-  Graph(Device device, std::vector<GraphNode> nodes) : Plan("cuda"), nodes_(std::move(nodes)) {
+  GraphPlan(Device device, std::vector<BoundPlan> nodes) : Plan("cuda"), nodes_(std::move(nodes)) {
     Run run;
-    cuda::enter(device, run);
+    enter(device, run);
     cudaStream_t stream = capture_stream(device);
     run.stream = stream;
     const bool uses_cudnn =
-        std::any_of(nodes_.begin(), nodes_.end(), [](const GraphNode& node) { return node.plan->route == "cudnn"; });
-    if (uses_cudnn) cuda::cudnn(stream);  // Changing a handle's stream may allocate.
+        std::any_of(nodes_.begin(), nodes_.end(), [](const BoundPlan& node) { return node.plan->route == "cudnn"; });
+    if (uses_cudnn) cudnn(stream);  // Changing a handle's stream may allocate.
 
     cudaGraph_t graph = nullptr;
     check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
@@ -92,54 +92,48 @@ class Graph final : public Plan {
   }
 
   // A graph that is still running is freed when it ends.
-  ~Graph() override { cudaGraphExecDestroy(executable_); }
-  Graph(const Graph&) = delete;
-  Graph& operator=(const Graph&) = delete;
+  ~GraphPlan() override { cudaGraphExecDestroy(executable_); }
+  GraphPlan(const GraphPlan&) = delete;
+  GraphPlan& operator=(const GraphPlan&) = delete;
 
-  void run(const Run& run) const override {
-    check(cudaGraphLaunch(executable_, cuda::stream_of(run)), "cudaGraphLaunch");
-  }
+  void run(const Run& run) const override { check(cudaGraphLaunch(executable_, stream_of(run)), "cudaGraphLaunch"); }
 
  private:
-  std::vector<GraphNode> nodes_;
+  std::vector<BoundPlan> nodes_;
   cudaGraphExec_t executable_ = nullptr;
 };
 
-const cuda::Kernel& exchange_kernel() {
-  std::map<int, cuda::Kernel>& kernels = per_thread<Tools>().exchange_kernels;
-  const int architecture = cuda::properties().architecture;
+const ExchangeFunction& exchange_kernel() {
+  std::map<int, ExchangeFunction>& kernels = per_thread<Tools>().exchange_kernels;
+  const int architecture = properties().architecture;
   if (const auto found = kernels.find(architecture); found != kernels.end()) return found->second;
-  return kernels[architecture] = cuda::Kernel("reel_exchange", R"(#include "reel/backend/cuda/exchange.cuh"
-extern "C" __global__ void reel_exchange(const __grid_constant__ reel::detail::capture::Exchange exchange) { exchange.run(); })");
+  return kernels[architecture] = ExchangeFunction({"reel/backend/cuda/exchange.cuh", "exchange_bytes"});
 }
 
 }  // namespace
 
-PlanPtr make_graph(Device device, std::vector<GraphNode> nodes) {
-  return std::make_unique<Graph>(device, std::move(nodes));
+PlanPtr make_graph(Device device, std::vector<BoundPlan> nodes) {
+  return std::make_unique<GraphPlan>(device, std::move(nodes));
 }
 
-void exchange_on_gpu(const Run& run, std::span<const ByteCopy> copies, std::span<const int64_t> values,
-                     int64_t* slots) {
+void exchange(const Run& run, std::span<const ByteCopy> copies, std::span<const int64_t> values, int64_t* slots) {
   while (!copies.empty() || !values.empty()) {
     const size_t copy_count = std::min<size_t>(copies.size(), Exchange::most_copies);
     const size_t value_count = std::min<size_t>(values.size(), Exchange::most_values);
-    Exchange exchange{.copies = {}, .values = {}, .slots = slots, .value_count = static_cast<int64_t>(value_count)};
-    std::copy_n(values.begin(), value_count, exchange.values);
+    Exchange batch{.copies = {}, .values = {}, .slots = slots, .value_count = static_cast<int64_t>(value_count)};
+    std::copy_n(values.begin(), value_count, batch.values);
     int64_t largest = 1;
     for (size_t i = 0; i < copy_count; ++i) {
-      exchange.copies[i] = {static_cast<char*>(copies[i].to), static_cast<const char*>(copies[i].from),
-                            copies[i].bytes};
+      batch.copies[i] = {static_cast<char*>(copies[i].to), static_cast<const char*>(copies[i].from), copies[i].bytes};
       largest = std::max(largest, copies[i].bytes);
     }
     const int64_t blocks =
-        std::min<int64_t>(ceil_div(largest, int64_t{256} * 16), int64_t{16} * cuda::properties().multiprocessors);
-    exchange_kernel().launch({blocks, 256, static_cast<int>(std::max<size_t>(copy_count, 1))}, cuda::stream_of(run),
-                             exchange);
+        std::min<int64_t>(ceil_div(largest, int64_t{256} * 16), int64_t{16} * properties().multiprocessors);
+    exchange_kernel().launch({blocks, 256, static_cast<int>(std::max<size_t>(copy_count, 1))}, stream_of(run), batch);
     copies = copies.subspan(copy_count);
     values = values.subspan(value_count);
     slots += value_count;
   }
 }
 
-}  // namespace reel::detail::capture
+}  // namespace reel::detail::cuda

@@ -5,22 +5,10 @@
 #include "reel/backend/cuda/function.h"
 #include "reel/tensor/layout.h"
 
-namespace reel::detail::capture {
+namespace reel::detail::cuda {
 namespace {
 
-using cuda::check;
 using Nodes = std::vector<cudaGraphNode_t>;
-
-/// Each thread sets 16 bytes.
-constexpr const char* memset_source = R"(
-extern "C" __global__ void reel_memset(char* to, long bytes, unsigned pattern) {
-  const long first = 16 * (long{blockIdx.x} * blockDim.x + threadIdx.x);
-  if (first + 16 <= bytes && reinterpret_cast<unsigned long>(to) % 16 == 0) {
-    *reinterpret_cast<uint4*>(to + first) = {pattern, pattern, pattern, pattern};
-    return;
-  }
-  for (long i = first; i < first + 16 && i < bytes; ++i) to[i] = static_cast<char>(pattern >> i % 4 * 8);
-})";
 
 /// `query(nodes, count)` tells the count if `nodes` is null.
 template <class Query>
@@ -41,24 +29,16 @@ uint32_t pattern_of(const cudaMemsetParams& memset) {
 void replace(cudaGraph_t graph, cudaGraphNode_t node) {
   cudaMemsetParams memset{};
   check(cudaGraphMemsetNodeGetParams(node, &memset), "cudaGraphMemsetNodeGetParams");
-  auto bytes = static_cast<int64_t>(memset.width * memset.elementSize);
+  const auto bytes = static_cast<int64_t>(memset.width * memset.elementSize);
   if (memset.height != 1 || bytes == 0) return;
   const Nodes before = listed(
       [&](cudaGraphNode_t* to, size_t* count) { return cudaGraphNodeGetDependencies(node, to, nullptr, count); });
   const Nodes after = listed(
       [&](cudaGraphNode_t* to, size_t* count) { return cudaGraphNodeGetDependentNodes(node, to, nullptr, count); });
 
-  constexpr int64_t threads = 256;
-  uint32_t pattern = pattern_of(memset);
-  void* parameters[] = {static_cast<void*>(&memset.dst), &bytes, &pattern};
-  const cudaKernelNodeParams launch{.func = cuda::Kernel("reel_memset", memset_source).handle(),
-                                    .gridDim = static_cast<unsigned>(ceil_div(bytes, 16 * threads)),
-                                    .blockDim = threads,
-                                    .sharedMemBytes = 0,
-                                    .kernelParams = parameters,
-                                    .extra = nullptr};
-  cudaGraphNode_t kernel = nullptr;
-  check(cudaGraphAddKernelNode(&kernel, graph, before.data(), before.size(), &launch), "cudaGraphAddKernelNode");
+  const Function<void*, int64_t, uint32_t> set_bytes({"reel/backend/cuda/memset.cuh", "set_bytes"});
+  const Grid grid{ceil_div(bytes, int64_t{16} * 256), 256};
+  cudaGraphNode_t kernel = set_bytes.add_to(graph, before, grid, memset.dst, bytes, pattern_of(memset));
   for (const cudaGraphNode_t& next : after)
     check(cudaGraphAddDependencies(graph, &kernel, &next, nullptr, 1), "cudaGraphAddDependencies");
   check(cudaGraphDestroyNode(node), "cudaGraphDestroyNode");
@@ -75,4 +55,4 @@ void turn_memsets_into_kernels(cudaGraph_t graph) {
   }
 }
 
-}  // namespace reel::detail::capture
+}  // namespace reel::detail::cuda

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cctype>
 
-#include "reel/backend/cuda/function.h"
 #include "reel/backend/cuda/map_source.h"
-#include "reel/runtime/backend.h"
+#include "reel/backend/cuda/nvrtc.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/tensor/layout.h"
 
 // Spreads nests over the GPU's threads. The choices follow from the layouts alone, so results repeat.
@@ -79,7 +79,7 @@ class MapKernel {
   MapKernel(const std::string& entry, const LoopNest& nest) {
     const ThreadLayout mapping = assign_threads(nest);
     MapSource source = write_map(entry, nest, mapping);
-    kernel_ = Kernel(entry, source.text);
+    kernel_ = CompiledKernel("reel::detail::" + entry, source.text);
     grid_ = {mapping.blocks(), mapping.threads, static_cast<int>(nest.splits)};
     words_ = source.words;
     bindings_ = std::move(source.bindings);
@@ -93,15 +93,15 @@ class MapKernel {
       } else if (port->is_memory()) {
         words[word] = reinterpret_cast<int64_t>(port->address(run));
       } else {
-        std::memcpy(&words[word], &run.arguments[port->index], sizeof(Argument));
+        std::memcpy(&words[word], &run.arguments[port->number.slot], sizeof(Argument));
       }
     }
     void* parameters[] = {words.data()};
-    kernel_.launch_packed(grid_, stream_of(run), parameters);
+    kernel_.launch(grid_, stream_of(run), parameters);
   }
 
  private:
-  Kernel kernel_;
+  CompiledKernel kernel_;
   Grid grid_;
   SmallVector<int64_t, 64> words_;
   std::vector<MapSource::Binding> bindings_;
@@ -114,16 +114,18 @@ std::string entry_name(std::string_view name) {
   return entry;
 }
 
-}  // namespace
-
-PlanPtr prepare_expression(const char* name, const LoopNest& whole) {
+PlanPtr build(const Node& node) {
+  const LoopNest whole(node.map);
   const NestSequence sequence = split_rows(whole, splits_for(whole));
   std::vector<MapKernel> kernels;
   kernels.reserve(sequence.nests.size());
-  for (const LoopNest& nest : sequence.nests) kernels.emplace_back(entry_name(name), nest);
+  for (const LoopNest& nest : sequence.nests) kernels.emplace_back(entry_name(node.name()), nest);
   return make_plan("nvrtc", sequence.workspace_bytes, [kernels = std::move(kernels)](const Run& run) {
     for (const MapKernel& kernel : kernels) kernel.launch(run);
   });
 }
 
+const Register<Map> generated({.name = "generated", .platform = Platform::cuda, .build = build});
+
+}  // namespace
 }  // namespace reel::detail::cuda

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "reel/backend/cuda/function.h"
+#include "reel/backend/cuda/nvrtc.h"
 #include "reel/tensor/layout.h"
 
 // Writes a nest as CUDA. Term 7 is called t7: an array over the thread's rows if it is per row, else a local of the
@@ -15,6 +15,18 @@ int64_t magic_for(int64_t size) {
   const auto divisor = static_cast<uint64_t>(std::clamp<int64_t>(size, 1, INT32_MAX));
   const auto shift = static_cast<uint64_t>(std::bit_width(divisor - 1));
   return static_cast<int64_t>(shift << 32 | ((((uint64_t{1} << shift) - divisor) << 32) / divisor + 1));
+}
+
+/// A constant, a cast or a scalar function, given its operands' names with commas between them.
+std::string term_source(const Term& term, std::string_view operands) {
+  const char* type = type_name(term.type);
+  if (term.op == Op::constant) {
+    return fmt::format("{}({}(int64_t({}UL)))", type, is_floating_point(term.type) ? "bits_as<double>" : "",
+                       static_cast<uint64_t>(term.detail));
+  }
+  if (term.op == Op::cast)
+    return fmt::format("convert<{}>(convert<{}>({}))", type, type_name(static_cast<DType>(term.detail)), operands);
+  return fmt::format("math::{}({})", name_of(term.op), operands);
 }
 
 class Writer {
@@ -128,7 +140,7 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
 
   [[nodiscard]] bool is_aligned(const Port& port) const {
     const int64_t bytes = std::min<int64_t>(16, map_.width * element_size(port.dtype));
-    return bytes >= 4 && port.alignment >= bytes && keeps_multiples(port, bytes / element_size(port.dtype));
+    return bytes >= 4 && port.alignment() >= bytes && keeps_multiples(port, bytes / element_size(port.dtype));
   }
 
   [[nodiscard]] bool is_vector(const Port& port) const { return port.strides[map_.vector_dim] != 0; }
@@ -199,7 +211,7 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
   std::string input_value(TermId id) {
     const Port& port = nest_.port_of(id);
     const char* type = type_name(graph_[id].type);
-    if (port.kind == Port::Kind::argument) {
+    if (port.kind == Port::Kind::number) {
       return named(name_of_port(port), type, [&] {
         return fmt::format("Argument{}.{}()", bound_pair(port, "int64_t", "const int64_t*"),
                            is_floating_point(port.dtype) ? "real" : "integer");
@@ -279,28 +291,28 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
     line("{} y{};", pack_type(nest_.outputs[output], width), output);
   }
 
-  void write_loop(const RowLoop& pass) {
-    for (const TermId id : pass.reductions) line("{} a{}[R];", accumulator_type(id), id);
+  void write_loop(const RowLoop& loop) {
+    for (const TermId id : loop.reductions) line("{} a{}[R];", accumulator_type(id), id);
     if (map_.holds_row) {
       line("{{ const I start = first;");
     } else {
       line("for (I start = first; start < end; start += B * step) {{");
-      load_batch(pass.varying, "start");
+      load_batch(loop.varying, "start");
     }
     open_batch("start");
-    for (const size_t output : pass.stores) declare_output(output, "V");
+    for (const size_t output : loop.stores) declare_output(output, "V");
     line("REEL_UNROLL for (int v = 0; v < V; ++v) {{");
-    for (const TermId id : pass.varying) line("const {} t{} = {};", type_name(graph_[id].type), id, formula(id));
-    for (const TermId id : pass.reductions) {
+    for (const TermId id : loop.varying) line("const {} t{} = {};", type_name(graph_[id].type), id, formula(id));
+    for (const TermId id : loop.reductions) {
       const std::span<const TermId> operands = graph_[id].operands();
       line("if (v < count) a{}[v % R].add({}{});", id, value(operands[0]),
            operands.size() > 1 ? ", " + value(operands[1]) : "");
     }
-    for (const size_t output : pass.stores) set_output(output);
+    for (const size_t output : loop.stores) set_output(output);
     line("}}");
-    for (const size_t output : pass.stores) move(fmt::format("y{}", output), "store", nest_.outputs[output]);
+    for (const size_t output : loop.stores) move(fmt::format("y{}", output), "store", nest_.outputs[output]);
     line("}}}}");
-    for (const TermId id : pass.reductions) {
+    for (const TermId id : loop.reductions) {
       line("{} t{}[R];", type_name(graph_[id].type), id);
       line("REEL_UNROLL for (int v = 0; v < R; ++v) {{");
       line("merge_across<{}, {}, {}>(a{}[v]);", map_.lanes, along_rows_ ? 1 : map_.threads / map_.lanes, map_.threads,
@@ -332,15 +344,17 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
 
 }  // namespace
 
-std::string term_source(const Term& term, std::string_view operands) {
-  const char* type = type_name(term.type);
-  if (term.op == Op::constant) {
-    return fmt::format("{}({}(int64_t({}UL)))", type, is_floating_point(term.type) ? "bits_as<double>" : "",
-                       static_cast<uint64_t>(term.detail));
+std::string scalar_source(const Graph& graph, const std::function<std::string(size_t)>& input) {
+  std::string source;
+  for (TermId id = 0; id < graph.size(); ++id) {
+    const Term& term = graph[id];
+    std::string operands;
+    for (const TermId operand : term.operands())
+      operands += fmt::format("{}t{}", operands.empty() ? "" : ", ", operand);
+    source += fmt::format("const auto t{} = {};\n", id,
+                          term.op == Op::input ? input(term.detail) : term_source(term, operands));
   }
-  if (term.op == Op::cast)
-    return fmt::format("convert<{}>(convert<{}>({}))", type, type_name(static_cast<DType>(term.detail)), operands);
-  return fmt::format("math::{}({})", name_of(term.op), operands);
+  return source;
 }
 
 MapSource write_map(const std::string& entry, const LoopNest& nest, const ThreadLayout& mapping) {

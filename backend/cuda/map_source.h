@@ -34,8 +34,9 @@ struct MapSource {
   std::vector<Binding> bindings;
 };
 
-/// A constant, a cast or a scalar function as CUDA, given its operands' names with commas between them.
-std::string term_source(const Term& term, std::string_view operands);
+/// Statements that define t0, t1 and so on as the terms of a graph without reductions or checks. `input(i)` spells the
+/// value of input number i.
+std::string scalar_source(const Graph& graph, const std::function<std::string(size_t)>& input);
 
 MapSource write_map(const std::string& entry, const LoopNest& nest, const ThreadLayout& mapping);
 

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "reel/runtime/backend.h"
-#include "reel/runtime/measure.h"
+#include "reel/runtime/transfer.h"
 
 namespace reel::detail::cuda {
 namespace {
@@ -116,37 +116,12 @@ void enter(Device device, Run& run) {
   run.guard.fault = context.fault;
 }
 
-void wait(Device device) {
+void synchronize(Device device) {
   if (is_closed) return;
   activate(device);
   ++transfer_counters.waits;
   check(cudaStreamSynchronize(compute_stream()), "waiting for the GPU");
   throw_if_flagged(*current_context().fault);
-}
-
-std::byte* allocate_segment(Device device, int64_t bytes) {
-  activate(device);
-  void* data = nullptr;
-  const cudaError_t status = cudaMalloc(&data, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    return nullptr;
-  }
-  check(status, "cudaMalloc");
-  return static_cast<std::byte*>(data);
-}
-
-void free_segment(Device device, std::byte* data) {
-  activate(device);
-  check(cudaFree(data), "cudaFree");
-}
-
-int64_t free_bytes(Device device) {
-  activate(device);
-  size_t free = 0;
-  size_t total = 0;
-  check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
-  return static_cast<int64_t>(free);
 }
 
 }  // namespace reel::detail::cuda

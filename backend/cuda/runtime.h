@@ -4,7 +4,8 @@
 
 #include <string>
 
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/plan.h"
+#include "reel/tensor/device.h"
 
 namespace reel::detail::cuda {
 
@@ -28,6 +29,15 @@ Device current_device();
 
 /// The one compute stream of the current GPU. Plans use their Run's stream instead.
 cudaStream_t compute_stream();
+int count_devices();
+/// Why count_devices() is 0.
+std::string absence_reason();
+
+/// Makes `device` current, and gives `run` its compute stream and fault record.
+void enter(Device device, Run& run);
+/// Waits for the compute stream, and throws what its kernels flagged.
+void synchronize(Device device);
+
 inline cudaStream_t stream_of(const Run& run) { return static_cast<cudaStream_t>(run.stream); }
 
 }  // namespace reel::detail::cuda

@@ -1,6 +1,7 @@
+#include "reel/runtime/transfer.h"
+
 #include "reel/backend/cuda/runtime.h"
-#include "reel/runtime/backend.h"
-#include "reel/runtime/measure.h"
+#include "reel/compiler/select/kernel.h"
 
 namespace reel::detail::cuda {
 namespace {
@@ -12,24 +13,27 @@ bool is_pinned(const void* host) {
   return attributes.type != cudaMemoryTypeUnregistered;
 }
 
-}  // namespace
-
-PlanPtr prepare_transfer(Operands operands) {
-  const Device from = operands[0].device();
-  const Device to = operands[1].device();
-  const int64_t bytes = operands[0].shape().numel() * element_size(operands[0].dtype());
-  return make_plan("cuda", 0, [=](const Run& run) {
+PlanPtr build(const Node& node) {
+  const Use& source = node.operands[0];
+  const int64_t bytes = source.shape().numel() * element_size(source.dtype());
+  return make_plan("cuda", 0, [bytes, transfer = node.core_as<Transfer>()](const Run& run) {
+    const Device from = transfer.from;
+    const Device to = transfer.to;
     ++(from.is_cpu() ? transfer_counters.to_gpu
        : to.is_cpu() ? transfer_counters.to_cpu
                      : transfer_counters.between_gpus);
     if (from.is_cuda() && to.is_cuda()) {
-      wait(from);
+      cuda::synchronize(from);
       activate(to);
     }
-    check(cudaMemcpyAsync(run.data[1], run.data[0], bytes, cudaMemcpyDefault, stream_of(run)),
-          "copying between devices");
-    if (from.is_cuda() || is_pinned(run.data[0])) wait(to.is_cuda() ? to : from);
+    cudaStream_t stream = transfer.has_own_stream ? bits_as<cudaStream_t>(run.arguments[0].bits) : stream_of(run);
+    check(cudaMemcpyAsync(run.data[1], run.data[0], bytes, cudaMemcpyDefault, stream), "copying between devices");
+    if (!transfer.has_own_stream && (from.is_cuda() || is_pinned(run.data[0])))
+      cuda::synchronize(to.is_cuda() ? to : from);
   });
 }
 
+const Register<Transfer> kernel({.name = "memcpy", .platform = Platform::cuda, .is_vendors = true, .build = build});
+
+}  // namespace
 }  // namespace reel::detail::cuda

@@ -6,8 +6,9 @@
 #include <type_traits>
 #include <utility>
 
+#include "reel/backend/portable/type_spelling.h"
 #include "reel/backend/portable/view.kernel.h"
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/launch.h"
 #include "reel/tensor/dispatch.h"
 
 // Portable kernels: one source for both devices, for work that is no expression, such as a gather or a window.
@@ -63,14 +64,6 @@ struct KernelType {
 
 void launch_portable(const KernelShape& shape, const KernelType& type, const void* kernel,
                      std::span<const Tensor* const> tensors, std::span<const HostValue> values);
-
-/// T as source code, for NVRTC.
-template <class T>
-constexpr std::string_view type_spelling() {
-  const std::string_view signature = __PRETTY_FUNCTION__;
-  const size_t start = signature.find("T = ") + 4;
-  return signature.substr(start, signature.find_first_of(";]", start) - start);
-}
 
 template <class T>
 inline constexpr KernelType::Parameter parameter_type{

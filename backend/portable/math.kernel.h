@@ -1,6 +1,7 @@
 #pragma once
 
 #include "reel/backend/portable/philox.kernel.h"
+#include "reel/runtime/argument.kernel.h"
 #include "reel/tensor/half.kernel.h"
 
 // The scalar functions of expressions, for both devices. T is float, double, int64_t or bool.

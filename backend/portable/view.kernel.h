@@ -1,5 +1,6 @@
 #pragma once
 
+#include "reel/runtime/argument.kernel.h"
 #include "reel/tensor/half.kernel.h"
 
 // What a portable kernel sees. backend/portable/launch.h explains how to write and launch one.

@@ -1,30 +1,17 @@
 #include "reel/compiler/expr/copy.h"
 
 #include "reel/compiler/expr/formula.h"
-#include "reel/runtime/backend.h"
 #include "reel/runtime/observer.h"
+#include "reel/runtime/transfer.h"
 
 namespace reel::detail {
 namespace {
 
-/// Moves dense bytes between devices: the one primitive whose operands are not all on the same.
-struct Transfer final : PrimitiveOf<Transfer> {
-  [[nodiscard]] const char* name() const override { return "transfer"; }
-  void describe(Key& key) const override { key << from.index() << to.index(); }
-  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands)
-                   const override { return cuda::prepare_transfer(operands); })
-
-  Device from;
-  Device to;
-};
-
 void transfer(const Tensor& target, const Tensor& source) {
-  Transfer primitive;
-  primitive.from = source.device();
-  primitive.to = target.device();
   if (!target.is_cuda()) note_host_effect("a copy to the CPU", "return the tensor from the step and copy it there");
   const Operand operands[] = {reads(source), writes(target)};
-  dispatch({primitive, operands, {}, target.is_cuda() ? target.device() : source.device()});
+  launch(
+      {Transfer(source.device(), target.device()), operands, {}, target.is_cuda() ? target.device() : source.device()});
 }
 
 bool same_arrangement(const Layout& a, const Layout& b) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "reel/compiler/expr/copy.h"
-#include "reel/compiler/expr/primitive.h"
+#include "reel/compiler/expr/formula_call.h"
 #include "reel/runtime/cpu_scalar.h"
 #include "reel/tensor/checks.h"
 
@@ -43,11 +43,11 @@ Strides output_strides(const Inputs& inputs, const Shape& shape) {
   return strides_like(shape, std::span<const Strides>(models));
 }
 
-Expression describe_call(const Formula& formula, const Inputs& inputs, const Evaluation& how) {
+FormulaCall describe_call(const Formula& formula, const Inputs& inputs, const Evaluation& how) {
   if (inputs.size() != formula.state()->inputs) {
     fail(formula.name(), "the formula takes {} inputs, but was given {}", formula.state()->inputs, inputs.size());
   }
-  Expression call;
+  FormulaCall call;
   call.formula = formula.state();
   call.shape = broadcast_shape(formula.name(), inputs, how.shape);
   call.dtype = how.dtype ? *how.dtype : promoted_dtype(inputs);
@@ -56,7 +56,7 @@ Expression describe_call(const Formula& formula, const Inputs& inputs, const Eva
   return call;
 }
 
-void run(Expression& call, const Inputs& inputs, const TensorList& targets, Device device) {
+void run(FormulaCall& call, const Inputs& inputs, const TensorList& targets, Device device) {
   if (std::none_of(targets.begin(), targets.end(),
                    [](const Tensor& target) { return target.defined() && target.numel() > 0; }))
     return;
@@ -64,7 +64,7 @@ void run(Expression& call, const Inputs& inputs, const TensorList& targets, Devi
   SmallVector<HostValue, 8> values;
   SmallVector<Ref<CpuScalar>, 2> scalars;
   for (const Input& input : inputs) {
-    Expression::Parameter parameter{input.kind, input.is_exact, input.dtype, 0};
+    FormulaCall::Parameter parameter{input.kind, input.is_exact, input.dtype, 0};
     if (input.kind == Input::Kind::number) {
       values.push_back(input.value);
     } else if (input.kind == Input::Kind::coordinate) {
@@ -128,7 +128,7 @@ DType promoted_dtype(const Inputs& inputs) {
 }
 
 TensorList evaluate_all(const Formula& formula, const Inputs& inputs, const Evaluation& how) {
-  Expression call = describe_call(formula, inputs, how);
+  FormulaCall call = describe_call(formula, inputs, how);
   const bool has_tensor = std::any_of(inputs.begin(), inputs.end(), [](const Input& input) {
     return is_tensor(input) && !is_cpu_scalar(*input.tensor);
   });
@@ -148,7 +148,7 @@ TensorList evaluate_all(const Formula& formula, const Inputs& inputs, const Eval
 }
 
 void evaluate_into(const TensorList& targets, const Formula& formula, const Inputs& inputs, const Evaluation& how) {
-  Expression call = describe_call(formula, inputs, how);
+  FormulaCall call = describe_call(formula, inputs, how);
   if (targets.size() != formula.state()->graph.outputs.size()) {
     fail(call.name(), "the formula has {} outputs, but was given {} targets", formula.state()->graph.outputs.size(),
          targets.size());

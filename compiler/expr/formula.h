@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/launch.h"
 #include "reel/tensor/expression/value.h"
 
 // Elementwise work, reductions and norms are all formulas over a space of elements:
@@ -35,7 +35,8 @@ Value argmax_of(Value x, Value index);
 /// 32 random bits, and a number in [0, 1) made of them. `index` is normally Input::flat_index().
 Value random_bits(Value seed, Value offset, Value index);
 Value random_uniform(Value seed, Value offset, Value index);
-/// Whether 0 <= index < size; if not, the op throws as IndexGuard describes. Unused values are never computed.
+/// Whether 0 <= index < size; if not, the op throws as IndexGuard describes. A check on which no output depends
+/// is left out.
 Value index_in_range(Value index, Value size);
 
 struct FormulaState;

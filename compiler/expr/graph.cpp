@@ -1,5 +1,7 @@
 #include "reel/compiler/expr/graph.h"
 
+#include <algorithm>
+
 namespace reel::detail {
 namespace {
 
@@ -28,6 +30,18 @@ const char* name_of(Op op) {
       "min_of",
       "argmax_of"};
   return names[static_cast<int>(op)];
+}
+
+int arity_of(Op op) {
+  constexpr int arities[] = {
+#define REEL_ARITY(name, arity, typing) arity,
+      REEL_SCALAR_FUNCTIONS(REEL_ARITY)
+#undef REEL_ARITY
+  };
+  if (op < Op::where) return arities[static_cast<int>(op)];
+  if (op == Op::where || op == Op::random_bits) return 3;
+  if (op == Op::index_in_range || op == Op::argmax_of) return 2;
+  return op == Op::input || op == Op::constant ? 0 : 1;
 }
 
 Typing typing_of(Op op) {
@@ -76,6 +90,18 @@ TermId Graph::as_stored(TermId value, DType dtype) const {
   if (terms_[value].type == dtype) return value;
   const auto found = known_.find(cast_of(value, dtype));
   return found != known_.end() ? found->second : no_term;
+}
+
+bool Graph::has_reduction() const {
+  return std::ranges::any_of(terms_, [](const Term& term) { return is_reduction(term.op); });
+}
+
+int Graph::count_checks() const {
+  if (std::ranges::count(terms_, Op::index_in_range, &Term::op) == 0) return 0;
+  const std::vector<bool> needed = reachable(outputs);
+  int count = 0;
+  for (TermId id = 0; id < size(); ++id) count += needed[id] && terms_[id].op == Op::index_in_range ? 1 : 0;
+  return count;
 }
 
 Graph Graph::pruned(std::vector<size_t>& kept_inputs) const {

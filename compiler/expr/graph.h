@@ -54,6 +54,7 @@ enum class Op : uint8_t {
 
 constexpr bool is_reduction(Op op) { return op >= Op::sum_of; }
 const char* name_of(Op op);
+int arity_of(Op op);
 Typing typing_of(Op op);
 
 using TermId = int32_t;
@@ -106,6 +107,10 @@ class Graph {
   /// Only what the outputs need. `kept_inputs` receives the old positions of the inputs, which are renumbered.
   [[nodiscard]] Graph pruned(std::vector<size_t>& kept_inputs) const;
 
+  [[nodiscard]] bool has_reduction() const;
+  /// How many range checks the outputs depend on.
+  [[nodiscard]] int count_checks() const;
+
   [[nodiscard]] const Term& operator[](TermId id) const { return terms_[id]; }
   [[nodiscard]] TermId size() const { return static_cast<TermId>(terms_.size()); }
 
@@ -145,6 +150,9 @@ struct FormulaState {
   std::once_flag derived_once;
   std::shared_ptr<void> derived;
 };
+
+/// In a typed graph, the type that `term` must have, given its operands. Nothing if the function does not take those.
+std::optional<DType> result_type(const Graph& graph, const Term& term);
 
 /// `graph` with a type on every term and explicit casts, given each input's type as stored and as wanted.
 /// Where nothing else decides, real arithmetic is done in `real_type`.

@@ -101,6 +101,47 @@ class Typer {
 
 }  // namespace
 
+std::optional<DType> result_type(const Graph& graph, const Term& term) {
+  SmallVector<DType, 3> types;
+  for (const TermId operand : term.operands()) types.push_back(graph[operand].type);
+  if (std::ssize(types) != arity_of(term.op)) return {};
+  if (types.empty()) return term.type;
+
+  const auto when = [](bool fits, DType type) { return fits ? std::optional(type) : std::nullopt; };
+  const DType first = types[0];
+  const bool are_alike = std::ranges::count(types, first) == std::ssize(types);
+  switch (term.op) {
+    case Op::cast:
+      return math_dtype(static_cast<DType>(term.detail));
+    case Op::detach:
+      return {};
+    case Op::where:
+      return when(first == bool_ && types[1] == types[2], types[1]);
+    case Op::random_bits:
+      return when(are_alike && first == int64, int64);
+    case Op::uniform_from:
+      return when(first == int64, float32);
+    case Op::index_in_range:
+      return when(are_alike && first == int64, bool_);
+    case Op::argmax_of:
+      return when(first != bool_ && types[1] == int64, int64);
+    default:
+      break;
+  }
+  switch (typing_of(term.op)) {
+    case Typing::real:
+      return when(are_alike && is_floating_point(first), first);
+    case Typing::compare:
+      return when(are_alike && first != bool_, bool_);
+    case Typing::logical:
+      return when(are_alike && first == bool_, bool_);
+    case Typing::integer:
+      return when(are_alike && first == int64, int64);
+    default:
+      return when(are_alike && first != bool_, first);
+  }
+}
+
 Graph typed(const Graph& graph, std::span<const DType> stored, std::span<const DType> wanted, DType real_type) {
   return Typer(graph, real_type).run(stored, wanted);
 }

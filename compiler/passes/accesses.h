@@ -1,56 +1,54 @@
 #pragma once
 
-#include <algorithm>
 #include <set>
 
 #include "reel/compiler/ir/program.h"
 
-namespace reel::detail::capture {
+namespace reel::detail {
 
-/// Which instructions read and write each buffer.
+/// Positions in a program's list of nodes.
+using Steps = std::set<int>;
+
+/// Whether one of `steps` comes after `first` and before `last`.
+inline bool any_between(const Steps& steps, int first, int last) {
+  const auto next = steps.upper_bound(first);
+  return next != steps.end() && *next < last;
+}
+
+/// Which nodes read and write each buffer. A pass changes nodes through replace(), so that it stays right.
 class Accesses {
  public:
-  using Steps = std::set<int>;
+  explicit Accesses(Program& program);
 
-  explicit Accesses(const Program& program) {
-    for (int i = 0; i < std::ssize(program.instructions); ++i) note(i, program.instructions[i].uses, true);
-  }
+  /// A node without a core is a gap, for Program::close_gaps.
+  void replace(int step, Node node);
 
-  void note(int step, std::span<const Use> uses, bool is_added) {
-    const auto change = [&](Steps& steps) { is_added ? (void)steps.insert(step) : (void)steps.erase(step); };
-    for (const Use& use : uses) {
-      if (use.buffer >= std::ssize(buffers_)) buffers_.resize(use.buffer + 1);
-      if (use.reads()) change(buffers_[use.buffer].readers);
-      if (use.writes()) change(buffers_[use.buffer].writers);
-    }
-  }
-
-  /// An instruction without operands is a gap, for Program::close_gaps.
-  void replace(Program& program, int step, Instruction instruction) {
-    note(step, program.instructions[step].uses, false);
-    note(step, instruction.uses, true);
-    program.instructions[step] = std::move(instruction);
-  }
-
-  /// For a buffer that some instruction uses, or once did.
+  /// For a buffer that some node uses, or once did.
   [[nodiscard]] const Steps& readers(int buffer) const { return buffers_[buffer].readers; }
   [[nodiscard]] const Steps& writers(int buffer) const { return buffers_[buffer].writers; }
   [[nodiscard]] int sole_writer(int buffer) const {
-    return writers(buffer).size() == 1 ? *writers(buffer).begin() : none;
+    return writers(buffer).size() == 1 ? *writers(buffer).begin() : no_node;
   }
+  [[nodiscard]] const Steps& effects() const { return effects_; }
+  /// Whether the buffer can be seen after the step.
+  [[nodiscard]] bool is_visible(int buffer) const { return buffer < std::ssize(is_visible_) && is_visible_[buffer]; }
+
+  /// Whether no node after `first` and before `last` changes what `region` reads.
+  [[nodiscard]] bool inputs_stand(const Region& region, int first, int last) const;
 
  private:
   struct Users {
     Steps readers;
     Steps writers;
   };
+
+  void note(int step, bool is_added);
+
+  Program& program_;
   std::vector<Users> buffers_;
+  std::vector<bool> is_visible_;
+  Steps effects_;
+  std::vector<int> slot_writers_;  ///< the node that reads a CPU scalar into each slot
 };
 
-/// Whether one of `steps` comes after `first` and before `last`.
-inline bool any_between(const Accesses::Steps& steps, int first, int last) {
-  const auto next = steps.upper_bound(first);
-  return next != steps.end() && *next < last;
-}
-
-}  // namespace reel::detail::capture
+}  // namespace reel::detail

@@ -1,32 +1,31 @@
 #include <algorithm>
 
-#include "reel/capture/kernel.h"
 #include "reel/compiler/passes/accesses.h"
 #include "reel/compiler/passes/passes.h"
+#include "reel/compiler/passes/rewrite.h"
+#include "reel/compiler/schedule/loop_nest.h"
 #include "reel/tensor/layout.h"
 
-// Each expression in turn looks at the expressions that wrote its inputs. It may merge with one, or compute that input
-// again itself, whichever moves fewest bytes. Values are rounded where they used to be stored.
-namespace reel::detail::capture {
+// Each map in turn looks at the maps that wrote its inputs. It may merge with one, or compute that input again itself,
+// whichever moves fewest bytes. Values are rounded where they used to be stored.
+namespace reel::detail {
 namespace {
-
-using End = Kernel::End;
 
 /// What a launch costs, in the bytes that could be moved meanwhile.
 constexpr int64_t launch_cost = 4 << 20;
 /// Beyond these a kernel would spill registers, and be slow to compile.
-constexpr size_t most_ends = 32;
+constexpr size_t most_ports = 32;
 constexpr TermId most_terms = 256;
 /// An input that is broadcast is computed again for each of its uses, so only if that is cheap.
 constexpr TermId most_repeated_terms = 12;
 
 /// Adds to `host` the terms that give what `sample`, which has one element for each row, would read of output number
 /// `index` of `source`. Returns the last of them, or no_term.
-TermId sampled(Kernel& host, const Kernel& source, size_t index, const End& sample) {
+TermId sampled(Region& host, const Region& source, size_t index, const Port& sample) {
   const auto varies = [&](int64_t d) { return sample.strides[d] != 0; };
-  if (source.has_rows() || !host.has_rows() || std::ranges::any_of(host.over, varies)) return no_term;
-  std::optional<Kernel> recipe = source.recipe_for(index);
-  if (recipe) recipe = recipe->moved_to(host.shape, recipe->outputs[0], sample);
+  if (source.has_rows() || !host.has_rows() || std::ranges::any_of(host.reduced, varies)) return no_term;
+  std::optional<Region> recipe = recipe_for(source, index);
+  if (recipe) recipe = moved_to(*recipe, host.shape, recipe->outputs[0], sample);
   if (!recipe) return no_term;
   const TermId value = recipe->rounded_output(0);
   return host.graph.splice(recipe->graph, [&](TermId /*id*/, const Term& term) {
@@ -34,15 +33,15 @@ TermId sampled(Kernel& host, const Kernel& source, size_t index, const End& samp
   })[value];
 }
 
-/// `second` after `first`, in one kernel over their common space. What `second` reads of `first`'s outputs is passed on
+/// `second` after `first`, in one region over their common space. What `second` reads of `first`'s outputs is passed on
 /// directly. Single elements of them, one for each row, are computed again. Nothing if it reads them in any other way.
-std::optional<Kernel> chained(const Kernel& first, const Kernel& second) {
-  Kernel both = first;
-  if (second.has_rows()) both.over = second.over;
+std::optional<Region> chained(const Region& first, const Region& second) {
+  Region both = first;
+  if (second.has_rows()) both.reduced = second.reduced;
   bool is_possible = true;
   const std::vector<TermId> ids = both.graph.splice(second.graph, [&](TermId /*id*/, const Term& term) {
     if (term.op != Op::input) return no_term;
-    const End& input = second.inputs[term.detail];
+    const Port& input = second.inputs[term.detail];
     for (size_t i = 0; i < first.outputs.size() && input.is_memory(); ++i) {
       if (first.outputs[i].buffer != input.buffer) continue;
       const TermId value = first.outputs[i].matches(input) ? both.rounded_output(i) : sampled(both, first, i, input);
@@ -52,206 +51,176 @@ std::optional<Kernel> chained(const Kernel& first, const Kernel& second) {
     return both.read(input);
   });
   if (!is_possible) return {};
-  for (const TermId output : second.graph.outputs) both.graph.outputs.push_back(ids[output]);
-  both.outputs.insert(both.outputs.end(), second.outputs.begin(), second.outputs.end());
-  if (!first.has_rows()) both.ops_before_rows = first.ops.size() + second.ops_before_rows;
+  for (size_t i = 0; i < second.outputs.size(); ++i) both.write(second.outputs[i], ids[second.graph.outputs[i]]);
+  return both;
+}
+
+/// `region` as a node that stands for the ops of both. `first_has_rows` tells whether it has those of `first`.
+Node joined(Region region, const Node& first, bool first_has_rows, const Node& second) {
+  Node both = Node::of(std::move(region), first.device, first.ops,
+                       first_has_rows ? first.ops_before_rows : first.ops.size() + second.ops_before_rows);
   for (const char* op : second.ops) {
-    if (both.ops.empty() || std::string_view(both.ops.back()) != op) both.ops.push_back(op);
+    if (std::string_view(both.ops.back()) != op) both.ops.push_back(op);
   }
   return both;
 }
 
 /// Whether one kernel can do it: not too large, and no element is written that another element's work touches.
-bool is_sound(const Kernel& kernel) {
-  if (kernel.graph.size() > most_terms || kernel.inputs.size() + kernel.outputs.size() > most_ends) return false;
-  return std::all_of(kernel.outputs.begin(), kernel.outputs.end(), [&](const End& output) {
-    const auto clashes = [&](const End& input) { return input.buffer == output.buffer && !input.matches(output); };
-    const auto shares = [&](const End& other) { return &other != &output && other.buffer == output.buffer; };
-    return std::none_of(kernel.inputs.begin(), kernel.inputs.end(), clashes) &&
-           std::none_of(kernel.outputs.begin(), kernel.outputs.end(), shares);
+bool is_sound(const Region& region) {
+  if (region.graph.size() > most_terms || region.inputs.size() + region.outputs.size() > most_ports) return false;
+  return std::ranges::all_of(region.outputs, [&](const Port& output) {
+    const auto clashes = [&](const Port& input) { return input.buffer == output.buffer && !input.matches(output); };
+    return std::ranges::none_of(region.inputs, clashes) &&
+           std::ranges::count(region.outputs, output.buffer, &Port::buffer) == 1;
   });
 }
 
 /// `guest`, which has no rows, in the space of `host`, such that each of its elements is still done once.
-std::optional<Kernel> moved_whole(const Kernel& guest, const End& own, const Kernel& host, const End& seen) {
-  const Layout layout = host.layout_of(seen);
+std::optional<Region> moved_whole(const Region& guest, const Port& own, const Region& host, const Port& seen) {
+  const Layout layout = host.use_of(seen).layout;
   if (guest.has_rows() || layout.shape.numel() != guest.shape.numel() || may_overlap_itself(layout)) return {};
   Shape row_shape = host.shape;
-  for (const int64_t d : host.over) row_shape[d] = 1;
+  for (const int64_t d : host.reduced) row_shape[d] = 1;
   const bool per_row = layout.shape != host.shape;
   if (per_row && layout.shape != row_shape) return {};
-  std::optional<Kernel> moved = guest.moved_to(host.shape, own, seen);
+
+  std::optional<Region> moved = moved_to(guest, host.shape, own, seen);
   if (!moved) return {};
-  for (End& output : moved->outputs) output.per_row = per_row;
+  for (Port& output : moved->outputs) output.per_row = per_row;
   return moved;
 }
 
-class Fuser {
+class MapFusion {
  public:
-  explicit Fuser(Program& program)
-      : program_(program), is_visible_(program.visible()), accesses_(program), slot_ready_(program.slots.size(), -1) {
-    for (int i = 0; i < std::ssize(program.instructions); ++i) {
-      const Instruction& instruction = program.instructions[i];
-      steps_.push_back({Kernel::of(instruction)});
-      if (!instruction.primitive) slot_ready_[instruction.numbers[0].slot] = i;
-      // A kernel leaves out the operands that its formula does not read.
-      if (steps_[i].kernel) accesses_.note(i, instruction.uses, false);
-      index(i, true);
-    }
-  }
+  explicit MapFusion(Program& program) : program_(program), nodes_(program.nodes), accesses_(program) {}
 
-  void run() {
-    for (int i = 0; i < std::ssize(steps_); ++i) {
-      for (int at = i; at != none;) at = improve(at);
-    }
-    std::vector<Instruction> kept;
-    for (size_t i = 0; i < steps_.size(); ++i) {
-      if (!steps_[i].is_changed) {
-        kept.push_back(std::move(program_.instructions[i]));
-      } else if (steps_[i].kernel) {
-        kept.push_back(steps_[i].kernel->to_instruction());
-      }
-    }
-    program_.instructions = std::move(kept);
-  }
-
- private:
-  struct Step {
-    std::optional<Kernel> kernel;
-    bool is_changed = false;  ///< without a kernel it is then gone
-  };
-
-  /// What the producer and the consumer would become. Either may go.
-  struct Proposal {
-    int producer = none;
-    std::optional<Kernel> earlier{};
-    std::optional<Kernel> later{};
-    int64_t gain = 0;
-  };
-
-  void index(int step, bool is_added) {
-    if (steps_[step].kernel) accesses_.note(step, steps_[step].kernel->uses(), is_added);
-  }
-
-  void replace(int step, std::optional<Kernel> kernel) {
-    index(step, false);
-    steps_[step] = {std::move(kernel), true};
-    index(step, true);
-  }
-
-  [[nodiscard]] bool inputs_stand(const Kernel& kernel, int first, int last) const {
-    return std::none_of(kernel.inputs.begin(), kernel.inputs.end(), [&](const End& end) {
-      if (end.number.slot != none) return slot_ready_[end.number.slot] > first && slot_ready_[end.number.slot] < last;
-      return end.is_memory() && any_between(accesses_.writers(end.buffer), first, last);
-    });
-  }
-
-  /// Whether the kernel gives the same wherever it runs from step `first` to step `last`.
-  [[nodiscard]] bool may_move(const Kernel& kernel, int first, int last) const {
-    return inputs_stand(kernel, first, last) &&
-           std::none_of(kernel.outputs.begin(), kernel.outputs.end(), [&](const End& end) {
-             return any_between(accesses_.readers(end.buffer), first, last) ||
-                    any_between(accesses_.writers(end.buffer), first, last);
-           });
-  }
-
-  /// Whether nothing but `consumer` wants what `producer` wrote to `buffer`.
-  [[nodiscard]] bool is_private(int buffer, int producer, int consumer) const {
-    return !is_visible_[buffer] && !any_between(accesses_.readers(buffer), producer, consumer) &&
-           !any_between(accesses_.readers(buffer), consumer, INT32_MAX);
-  }
-
-  static int64_t cost(const std::optional<Kernel>& kernel) { return kernel ? kernel->traffic() + launch_cost : 0; }
-
-  [[nodiscard]] std::optional<Proposal> merging(int p, const End& output, int c, const End& input) const {
-    const Kernel& producer = *steps_[p].kernel;
-    const Kernel& consumer = *steps_[c].kernel;
-    const bool goes_late = may_move(producer, p, c);
-    if (!goes_late && !may_move(consumer, p, c)) return {};
-
-    std::optional<Kernel> both;
-    if (producer.has_rows() && consumer.has_rows()) {
-      if (producer.shape == consumer.shape && producer.over == consumer.over) both = chained(producer, consumer);
-    } else if (producer.has_rows() && output.per_row && producer.shape == consumer.shape) {
-      both = chained(producer, consumer);
-    } else if (const std::optional<Kernel> first = moved_whole(producer, output, consumer, input)) {
-      both = chained(*first, consumer);
-    } else if (const std::optional<Kernel> second = moved_whole(consumer, input, producer, output)) {
-      both = chained(producer, *second);
-    }
-    if (!both) return {};
-    if (consumer.has_rows() || producer.has_rows()) both->over = consumer.has_rows() ? consumer.over : producer.over;
-    both->drop_outputs(
-        [&](size_t i) { return i < producer.outputs.size() && is_private(producer.outputs[i].buffer, p, c); });
-    if (!is_sound(*both)) return {};
-    return goes_late ? Proposal{p, {}, both} : Proposal{p, both, {}};
-  }
-
-  [[nodiscard]] std::optional<Proposal> recomputing(int p, size_t output, int c, const End& input) const {
-    const Kernel& producer = *steps_[p].kernel;
-    const Kernel& consumer = *steps_[c].kernel;
-    std::optional<Kernel> recipe = producer.recipe_for(output);
-    if (!recipe || !inputs_stand(*recipe, p, c)) return {};
-    if (producer.shape.numel() < consumer.shape.numel() && recipe->graph.size() > most_repeated_terms) return {};
-    // The producer must not have overwritten what it read.
-    for (const End& read : producer.inputs) {
-      const auto is_read = [&](const End& end) { return read.is_memory() && end.buffer == read.buffer; };
-      if (std::any_of(recipe->inputs.begin(), recipe->inputs.end(), is_read) &&
-          accesses_.writers(read.buffer).contains(p))
-        return {};
-    }
-    recipe = recipe->moved_to(consumer.shape, recipe->outputs[0], input);
-    std::optional<Kernel> later = recipe ? chained(*recipe, consumer) : std::nullopt;
-    if (!later) return {};
-    later->drop_outputs([](size_t i) { return i == 0; });
-    if (!is_sound(*later)) return {};
-
-    std::optional<Kernel> earlier = producer;
-    earlier->drop_outputs([&](size_t i) { return i == output && is_private(input.buffer, p, c); });
-    if (earlier->outputs.empty()) earlier.reset();
-    return Proposal{p, earlier, later};
-  }
-
-  /// Makes the best change for one consumer. Returns where it now is, or none if nothing was worth changing.
+  /// Makes the best change for one consumer. Returns where it now is, or no_node if nothing was worth changing.
   int improve(int c) {
-    if (!steps_[c].kernel) return none;
-    const Kernel& consumer = *steps_[c].kernel;
+    if (!is_fusable(nodes_[c])) return no_node;
     Proposal best;
-    for (const End& input : consumer.inputs) {
+    for (const Port& input : nodes_[c].map.inputs) {
       if (!input.is_memory()) continue;
-      const Accesses::Steps& writers = accesses_.writers(input.buffer);
+      const Steps& writers = accesses_.writers(input.buffer);
       if (writers.lower_bound(c) == writers.begin()) continue;
       const int p = *std::prev(writers.lower_bound(c));
-      const std::optional<Kernel>& producer = steps_[p].kernel;
-      if (!producer || producer->device != consumer.device) continue;
-      const auto on_buffer = [&](const End& end) { return end.buffer == input.buffer; };
-      if (std::count_if(producer->outputs.begin(), producer->outputs.end(), on_buffer) != 1) continue;
-      const auto output = std::find_if(producer->outputs.begin(), producer->outputs.end(), on_buffer);
+      if (!is_fusable(nodes_[p]) || nodes_[p].device != nodes_[c].device) continue;
+      const std::vector<Port>& outputs = nodes_[p].map.outputs;
+      if (std::ranges::count(outputs, input.buffer, &Port::buffer) != 1) continue;
+      const auto output = std::ranges::find(outputs, input.buffer, &Port::buffer);
 
-      const int64_t before = cost(producer) + cost(consumer);
+      const int64_t before = cost(nodes_[p]) + cost(nodes_[c]);
       for (std::optional<Proposal> proposal :
-           {merging(p, *output, c, input), recomputing(p, output - producer->outputs.begin(), c, input)}) {
+           {merging(p, *output, c, input), recomputing(p, output - outputs.begin(), c, input)}) {
         if (!proposal) continue;
         proposal->gain = before - cost(proposal->earlier) - cost(proposal->later);
         if (proposal->gain > best.gain) best = std::move(*proposal);
       }
     }
-    if (best.producer == none) return none;
-    const int now = best.later ? c : best.producer;
-    replace(best.producer, std::move(best.earlier));
-    replace(c, std::move(best.later));
+    if (best.producer == no_node) return no_node;
+    const int now = best.later.core ? c : best.producer;
+    accesses_.replace(best.producer, std::move(best.earlier));
+    accesses_.replace(c, std::move(best.later));
     return now;
   }
 
-  Program& program_;
-  std::vector<bool> is_visible_;
+ private:
+  /// What the producer and the consumer would become. Either may go.
+  struct Proposal {
+    int producer = no_node;
+    Node earlier{};
+    Node later{};
+    int64_t gain = 0;
+  };
+
+  static int64_t cost(const Node& node) { return node.core ? traffic_of(node.map) + launch_cost : 0; }
+
+  /// Whether the region does the same wherever it runs from step `first` to step `last`.
+  [[nodiscard]] bool may_move(const Region& region, int first, int last) const {
+    if (region.graph.count_checks() > 0 && any_between(accesses_.effects(), first, last)) return false;
+    return accesses_.inputs_stand(region, first, last) && std::ranges::none_of(region.outputs, [&](const Port& port) {
+             return any_between(accesses_.readers(port.buffer), first, last) ||
+                    any_between(accesses_.writers(port.buffer), first, last);
+           });
+  }
+
+  /// Whether nothing but `consumer` wants what `producer` wrote to `buffer`.
+  [[nodiscard]] bool is_private(int buffer, int producer, int consumer) const {
+    return !accesses_.is_visible(buffer) && !any_between(accesses_.readers(buffer), producer, consumer) &&
+           !any_between(accesses_.readers(buffer), consumer, INT32_MAX);
+  }
+
+  [[nodiscard]] std::optional<Proposal> merging(int p, const Port& output, int c, const Port& input) const {
+    const Region& producer = nodes_[p].map;
+    const Region& consumer = nodes_[c].map;
+    const bool goes_late = may_move(producer, p, c);
+    if (!goes_late && !may_move(consumer, p, c)) return {};
+
+    std::optional<Region> both;
+    if (producer.has_rows() && consumer.has_rows()) {
+      if (producer.shape == consumer.shape && producer.reduced == consumer.reduced) both = chained(producer, consumer);
+    } else if (producer.has_rows() && output.per_row && producer.shape == consumer.shape) {
+      both = chained(producer, consumer);
+    } else if (const std::optional<Region> first = moved_whole(producer, output, consumer, input)) {
+      both = chained(*first, consumer);
+    } else if (const std::optional<Region> second = moved_whole(consumer, input, producer, output)) {
+      both = chained(producer, *second);
+    }
+    if (!both) return {};
+    if (consumer.has_rows() || producer.has_rows())
+      both->reduced = consumer.has_rows() ? consumer.reduced : producer.reduced;
+    both->drop_outputs(
+        [&](size_t i) { return i < producer.outputs.size() && is_private(producer.outputs[i].buffer, p, c); });
+    if (!is_sound(*both)) return {};
+    Proposal proposal{p};
+    (goes_late ? proposal.later : proposal.earlier) =
+        joined(std::move(*both), nodes_[p], producer.has_rows(), nodes_[c]);
+    return proposal;
+  }
+
+  [[nodiscard]] std::optional<Proposal> recomputing(int p, size_t output, int c, const Port& input) const {
+    const Region& producer = nodes_[p].map;
+    const Region& consumer = nodes_[c].map;
+    std::optional<Region> recipe = recipe_for(producer, output);
+    if (!recipe || !accesses_.inputs_stand(*recipe, p, c)) return {};
+    if (producer.shape.numel() < consumer.shape.numel() && recipe->graph.size() > most_repeated_terms) return {};
+    // The producer must not have overwritten what it read.
+    for (const Port& read : producer.inputs) {
+      if (read.is_memory() && recipe->reads(read.buffer) && accesses_.writers(read.buffer).contains(p)) return {};
+    }
+
+    recipe = moved_to(*recipe, consumer.shape, recipe->outputs[0], input);
+    std::optional<Region> later = recipe ? chained(*recipe, consumer) : std::nullopt;
+    if (!later) return {};
+    later->remove_output(0);
+    if (!is_sound(*later)) return {};
+
+    Node earlier = nodes_[p];
+    if (is_private(input.buffer, p, c)) {
+      // The consumer takes over the output's range checks if it makes all of them, and passes no other effect.
+      const Use read = consumer.use_of(input);
+      if (program_.covers(read) && !any_between(accesses_.effects(), p, c)) {
+        earlier.map.remove_output(output);
+      } else {
+        earlier.map.drop_outputs([&](size_t i) { return i == output; });
+      }
+    }
+    if (earlier.map.outputs.empty()) earlier = {};
+    return Proposal{p, std::move(earlier), joined(std::move(*later), nodes_[p], false, nodes_[c])};
+  }
+
+  const Program& program_;
+  const std::vector<Node>& nodes_;
   Accesses accesses_;
-  std::vector<Step> steps_;
-  std::vector<int> slot_ready_;  ///< the step that fills a CPU scalar's slot
 };
 
 }  // namespace
 
-void fuse_expressions(Program& program) { Fuser(program).run(); }
+void fuse_maps(Program& program) {
+  MapFusion fusion(program);
+  for (int i = 0; i < std::ssize(program.nodes); ++i) {
+    for (int at = i; at != no_node;) at = fusion.improve(at);
+  }
+  program.close_gaps();
+}
 
-}  // namespace reel::detail::capture
+}  // namespace reel::detail

@@ -1,65 +1,62 @@
-#include <map>
+#include <algorithm>
 
-#include "reel/capture/kernel.h"
 #include "reel/compiler/passes/accesses.h"
 #include "reel/compiler/passes/passes.h"
-#include "reel/runtime/mirror.h"
+#include "reel/compiler/passes/rewrite.h"
+#include "reel/compiler/select/kernel.h"
 
-namespace reel::detail::capture {
+namespace reel::detail {
 namespace {
 
-/// Whether all that the kernel does is to round a dense run of float32 into a whole buffer, in the same order.
-bool is_narrowing_copy(const Program& program, const Kernel& kernel) {
-  if (!kernel.is_copy()) return false;
-  const Kernel::End& from = kernel.inputs[0];
-  const Kernel::End& to = kernel.outputs[0];
-  return from.dtype == float32 && is_half(to.dtype) && from.strides == to.strides && kernel.covers(program, to);
+/// Whether all that the node does is to round a dense run of float32 into a whole buffer, in the same order.
+bool is_narrowing_copy(const Program& program, const Node& node) {
+  if (!is_fusable(node) || !node.map.is_copy()) return false;
+  const Port& from = node.map.inputs[0];
+  const Port& to = node.map.outputs[0];
+  return from.dtype == float32 && is_half(to.dtype) && from.strides == to.strides && program.covers(node.map, to);
+}
+
+/// Adds a store to `update` that does what `cast` does, if a kernel accepts that.
+bool add_mirror(Node& update, const Region& cast) {
+  const Port& from = cast.inputs[0];
+  if (std::ranges::count(update.operands, from.buffer, &Use::buffer) != 1) return false;
+  const auto weight = std::ranges::find(update.operands, from.buffer, &Use::buffer);
+  const auto slot = static_cast<size_t>(weight - update.operands.begin());
+  if (weight->layout.offset != from.offset || weight->shape().numel() != cast.shape.numel() ||
+      std::ranges::count(update.stores, slot, &Store::result) > 0) {
+    return false;
+  }
+  const Port result = Port::over(*weight, Port::Kind::result);
+  const Port mirror{
+      .buffer = cast.outputs[0].buffer, .dtype = cast.outputs[0].dtype, .strides = result.strides, .is_mirror = true};
+  update.stores.push_back({slot, true, Region::copy(weight->shape(), result, mirror)});
+  if (kernels_for(update).empty()) {
+    update.stores.pop_back();
+    return false;
+  }
+  if (update.stores.size() == 1) update.ops.push_back("copy");
+  return true;
 }
 
 }  // namespace
 
 void mirror_weights(Program& program) {
   const Accesses accesses(program);
-  const std::vector<bool> is_visible = program.visible();
-  std::map<int, std::vector<size_t>> mirrored;  // operands, by instruction
-  for (int i = 0; i < std::ssize(program.instructions); ++i) {
-    const std::optional<Kernel> cast = Kernel::of(program.instructions[i]);
-    if (!cast || !is_narrowing_copy(program, *cast)) continue;
-    const Kernel::End& from = cast->inputs[0];
-    const int copy = cast->outputs[0].buffer;
-    const Buffer& weight = program.buffers[from.buffer];
-    const int update = accesses.sole_writer(from.buffer);
-    if (weight.kind != Buffer::Kind::external || weight.hold->may_change_unseen() || update < i || is_visible[copy] ||
-        accesses.sole_writer(copy) != i || any_between(accesses.readers(copy), update - 1, INT32_MAX)) {
+  for (int i = 0; i < std::ssize(program.nodes); ++i) {
+    Node& cast = program.nodes[i];
+    if (!is_narrowing_copy(program, cast)) continue;
+    const Buffer& weight = program.buffers[cast.map.inputs[0].buffer];
+    const int update = accesses.sole_writer(cast.map.inputs[0].buffer);
+    const int copy = cast.map.outputs[0].buffer;
+    if (weight.kind != Buffer::Kind::external || weight.is_volatile || update <= i || accesses.is_visible(copy) ||
+        accesses.sole_writer(copy) != i || any_between(accesses.readers(copy), update - 1, INT32_MAX) ||
+        !add_mirror(program.nodes[update], cast.map)) {
       continue;
     }
-
-    const auto* writer = dynamic_cast<const WritesMirrors*>(program.instructions[update].primitive.get());
-    std::vector<Use>& uses = program.instructions[update].uses;
-    const auto use = std::ranges::find(uses, from.buffer, &Use::buffer);
-    const auto operand = static_cast<size_t>(use - uses.begin());
-    if (writer == nullptr || !writer->can_mirror(operand) || std::ranges::count(uses, from.buffer, &Use::buffer) > 1 ||
-        use->layout.offset != from.offset || use->layout.shape.numel() != cast->shape.numel() ||
-        std::ranges::count(mirrored[update], operand) > 0) {
-      continue;
-    }
-
-    const Use mirror{copy, {use->layout.shape, use->layout.strides, 0, cast->outputs[0].dtype}, Access::update};
-    uses.push_back(mirror);
-    mirrored[update].push_back(operand);
     program.buffers[copy].kind = Buffer::Kind::mirror;
-    program.buffers[copy].mirror = weight.hold->mirror(from.offset, cast->shape.numel(), mirror.layout.dtype);
-    program.refreshes.push_back(cast->to_instruction());
-    program.instructions[i] = {};
-  }
-
-  for (const auto& [update, operands] : mirrored) {
-    if (operands.empty()) continue;
-    Instruction& instruction = program.instructions[update];
-    instruction.primitive = dynamic_cast<const WritesMirrors&>(*instruction.primitive).with_mirrors(operands);
-    instruction.ops.push_back("copy");
+    program.refreshes.push_back(std::exchange(cast, {}));
   }
   program.close_gaps();
 }
 
-}  // namespace reel::detail::capture
+}  // namespace reel::detail

@@ -1,126 +1,143 @@
-#include "reel/capture/kernel.h"
-#include "reel/compiler/expr/epilogue.h"
+#include <algorithm>
+
 #include "reel/compiler/passes/accesses.h"
 #include "reel/compiler/passes/passes.h"
+#include "reel/compiler/passes/rewrite.h"
+#include "reel/compiler/schedule/loop_nest.h"
+#include "reel/compiler/select/kernel.h"
+#include "reel/tensor/layout.h"
 
-// An expression's output that follows elementwise from another primitive's result moves into that primitive. What is
-// left of the expression, such as a sum over that output, then reads it.
-namespace reel::detail::capture {
+// A map's output that follows elementwise from a core's result becomes a store of that core, if a kernel accepts it.
+// What is left of the map, such as a sum over that output, then reads it.
+namespace reel::detail {
 namespace {
 
-using End = Kernel::End;
+/// Output number `index` of `map` as a region over `result`, which the map reads through `input`.
+std::optional<Region> store_region(const Region& map, size_t index, const Port& input, const Use& result) {
+  const Port seen = Port::over(result);
+  std::optional<Region> region = recipe_for(map, index);
+  if (region) region = moved_to(*region, result.shape(), input, seen);
+  if (!region || region->graph.count_checks() > 0 || !region->reads(result.buffer)) return {};
 
-/// `recipe` with its read of `result` as input 0, and the other inputs appended to `sides`. Nothing if it is none that
-/// an Epilogue can express.
-std::optional<Graph> graph_of(const Kernel& recipe, const End& result, std::vector<End>& sides) {
-  bool reads_result = false;
-  bool is_possible = true;
-  Graph graph;
-  const std::vector<TermId> ids = graph.splice(recipe.graph, [&](TermId /*id*/, const Term& term) {
-    is_possible = is_possible && term.op != Op::index_in_range;
+  Region store{.graph = {}, .inputs = {}, .outputs = {}, .shape = region->shape, .reduced = {}};
+  const std::vector<TermId> ids = store.graph.splice(region->graph, [&](TermId /*id*/, const Term& term) {
     if (term.op != Op::input) return no_term;
-    const End& input = recipe.inputs[term.detail];
-    reads_result = reads_result || input.matches(result);
-    if (input.matches(result)) return graph.add_input(0, term.type);
-    is_possible = is_possible && input.is_memory() && input.dtype == result.dtype && input.strides == result.strides;
-    sides.push_back(input);
-    return graph.add_input(sides.size(), term.type);
+    const Port& port = region->inputs[term.detail];
+    return store.read(port.matches(seen) ? Port::over(result, Port::Kind::result) : port);
   });
-  graph.outputs = {ids[recipe.graph.outputs[0]]};
-  return reads_result && is_possible && sides.size() <= Epilogue::most_sides ? std::optional(graph) : std::nullopt;
+  store.write(region->outputs[0], ids[region->graph.outputs[0]]);
+  return store.reads(result.buffer) ? std::nullopt : std::optional(store);
 }
 
-/// `kernel` as it is once something else has stored its output number `index`.
-Kernel without_output(const Kernel& kernel, size_t index) {
-  const End& output = kernel.outputs[index];
-  Kernel rest = kernel.with_read(kernel.graph.as_stored(kernel.graph.outputs[index], output.dtype), output);
-  rest.drop_outputs([&](size_t i) { return i == index; });
+/// `map` as it is once something else has stored its output number `index`.
+Region without_output(const Region& map, size_t index) {
+  const Port& output = map.outputs[index];
+  Region rest = with_read(map, map.graph.as_stored(map.graph.outputs[index], output.dtype), output);
+  rest.remove_output(index);
   return rest;
 }
 
+/// The bytes that a store moves beyond those of the core's result.
+int64_t added_traffic(const Store& store) {
+  const auto bytes = [&](const Port& port) {
+    return store.region.use_of(port).shape().numel() * element_size(port.dtype);
+  };
+  int64_t total = store.keeps_result ? bytes(store.target()) : 0;
+  for (const Port& port : store.region.inputs) total += port.is_memory() ? bytes(port) : 0;
+  return total;
+}
+
 /// Terms do not know their ops, but the elementwise ones come first.
-void move_names(Kernel& rest, std::vector<const char*>& to) {
+void move_names(Node& rest, std::vector<const char*>& to) {
   const size_t count =
-      rest.outputs.empty() ? rest.ops.size() : std::clamp<size_t>(rest.ops_before_rows, 1, rest.ops.size());
+      rest.map.outputs.empty() ? rest.ops.size() : std::clamp<size_t>(rest.ops_before_rows, 1, rest.ops.size());
   const auto end = rest.ops.begin() + static_cast<ptrdiff_t>(count);
-  to.insert(to.end(), rest.ops.begin(), end);
+  for (auto op = rest.ops.begin(); op != end; ++op) {
+    if (std::string_view(to.back()) != *op) to.push_back(*op);
+  }
   if (end != rest.ops.end()) rest.ops.erase(rest.ops.begin(), end);
 }
 
-class Mover {
+class StoreFusion {
  public:
-  explicit Mover(Program& program) : program_(program), accesses_(program), is_visible_(program.visible()) {}
+  explicit StoreFusion(Program& program) : program_(program), accesses_(program) {}
 
   void improve(int c) {
-    const std::optional<Kernel> consumer = Kernel::of(program_.instructions[c]);
-    if (!consumer) return;
-    for (const End& input : consumer->inputs) {
-      for (size_t output = 0; output < consumer->outputs.size(); ++output) {
-        if (input.is_memory() && move(*consumer, c, input, output)) return;
+    if (!is_fusable(program_.nodes[c])) return;
+    const Region& map = program_.nodes[c].map;
+    for (const Port& input : map.inputs) {
+      for (size_t output = 0; output < map.outputs.size(); ++output) {
+        if (input.is_memory() && move(c, input, output)) return;
       }
     }
   }
 
  private:
-  bool move(const Kernel& consumer, int c, const End& result, size_t index) {
-    const End& output = consumer.outputs[index];
-    const int p = accesses_.sole_writer(result.buffer);
-    if (p == none || p >= c || accesses_.sole_writer(output.buffer) != c) return false;
-    Instruction producer = program_.instructions[p];
-    const auto* taker = dynamic_cast<const TakesEpilogue*>(producer.primitive.get());
-    const auto use = std::ranges::find(producer.uses, result.buffer, &Use::buffer);
-    if (taker == nullptr || use->access != Access::write || !program_.covers(*use) || use->layout.dtype != result.dtype)
+  /// Whether node `p` could write `output` instead of node `c`, without any node from there to `c` noticing.
+  [[nodiscard]] bool may_write_early(const Port& output, int p, int c) const {
+    const Region& map = program_.nodes[c].map;
+    const Use part = map.use_of(output);
+    const bool is_temporary = program_.buffers[output.buffer].kind == Buffer::Kind::temporary;
+    if (output.per_row || output.is_packed || (!is_temporary && !program_.covers(part))) return false;
+    if (any_between(accesses_.readers(output.buffer), p - 1, c + 1) ||
+        std::ranges::count(map.outputs, output.buffer, &Port::buffer) > 1)
       return false;
-    if (!consumer.covers(program_, result) || !consumer.covers(program_, output) || output.dtype != result.dtype ||
-        output.strides != result.strides || any_between(accesses_.readers(output.buffer), p - 1, c + 1)) {
+
+    const auto overlaps = [&](const Use& use) {
+      return use.buffer == part.buffer && (use.dtype() != part.dtype() || may_share_elements(use.layout, part.layout));
+    };
+    const Steps& writers = accesses_.writers(output.buffer);
+    return std::none_of(writers.lower_bound(p), writers.lower_bound(c),
+                        [&](int step) { return std::ranges::any_of(program_.nodes[step].uses(), overlaps); });
+  }
+
+  bool move(int c, const Port& input, size_t index) {
+    const Region& map = program_.nodes[c].map;
+    const int p = accesses_.sole_writer(input.buffer);
+    if (p == no_node || p >= c || program_.nodes[p].device != program_.nodes[c].device) return false;
+    const std::vector<Use>& operands = program_.nodes[p].operands;
+    if (std::ranges::count(operands, input.buffer, &Use::buffer) != 1) return false;
+    const auto slot = static_cast<size_t>(std::ranges::find(operands, input.buffer, &Use::buffer) - operands.begin());
+    const Use& result = operands[slot];
+    if (result.access != Access::write || result.dtype() != input.dtype || !program_.covers(result) ||
+        !program_.covers(map, input) || std::ranges::count(program_.nodes[p].stores, slot, &Store::result) > 0 ||
+        !may_write_early(map.outputs[index], p, c)) {
       return false;
     }
+    std::optional<Region> region = store_region(map, index, input, result);
+    if (!region || !accesses_.inputs_stand(*region, p - 1, c + 1)) return false;
 
-    const std::optional<Kernel> recipe = consumer.recipe_for(index);
-    std::vector<End> sides;
-    std::optional<Graph> graph = recipe ? graph_of(*recipe, result, sides) : std::nullopt;
-    const auto changes = [&](const End& side) { return any_between(accesses_.writers(side.buffer), p - 1, c + 1); };
-    if (!graph || std::ranges::any_of(sides, changes)) return false;
+    Node rest = program_.nodes[c];
+    rest.map = without_output(map, index);
+    const bool keeps_result = accesses_.is_visible(input.buffer) || accesses_.readers(input.buffer).size() > 1 ||
+                              rest.map.reads(input.buffer);
+    Node producer = program_.nodes[p];
+    if (!keeps_result) producer.operands[slot].buffer = no_buffer;
+    const Store& store = producer.stores.emplace_back(Store{slot, keeps_result, std::move(*region)});
 
-    Kernel rest = without_output(consumer, index);
-    const Epilogue epilogue{.graph = std::move(*graph),
-                            .dtype = result.dtype,
-                            .result = static_cast<size_t>(use - producer.uses.begin()),
-                            .first_side = producer.uses.size(),
-                            .sides = sides.size(),
-                            .keeps_result = is_visible_[result.buffer] || accesses_.readers(result.buffer).size() > 1 ||
-                                            rest.reads(result.buffer)};
-    const int64_t added = program_.buffers[result.buffer].bytes * (std::ssize(sides) + (epilogue.keeps_result ? 1 : 0));
-    if (!taker->takes(epilogue) || (!rest.outputs.empty() && rest.traffic() + added >= consumer.traffic()))
-      return false;
-
-    Layout layout = use->layout;
-    const Use written{output.buffer, layout, Access::write};
-    if (!epilogue.keeps_result) *use = written;
-    for (const End& side : sides) {
-      layout.offset = side.offset;
-      producer.uses.push_back({side.buffer, layout, Access::read});
-    }
-    if (epilogue.keeps_result) producer.uses.push_back(written);
+    const bool is_whole = rest.map.outputs.empty();
+    if (!is_whole && traffic_of(rest.map) + added_traffic(store) >= traffic_of(map)) return false;
+    // The CPU runs a core and its stores in turn, which costs no more than the whole map did.
+    const bool runs_in_turn =
+        producer.device.is_cpu() && is_whole && producer.stores.size() == 1 && !store.region.is_copy();
+    if (!runs_in_turn && kernels_for(producer).empty()) return false;
 
     move_names(rest, producer.ops);
-    producer.primitive = with_epilogue(joined_name(producer.ops), producer.primitive, epilogue);
-    accesses_.replace(program_, p, std::move(producer));
-    accesses_.replace(program_, c, rest.outputs.empty() ? Instruction() : rest.to_instruction());
+    accesses_.replace(p, std::move(producer));
+    accesses_.replace(c, is_whole ? Node() : std::move(rest));
     return true;
   }
 
-  Program& program_;
+  const Program& program_;
   Accesses accesses_;
-  std::vector<bool> is_visible_;
 };
 
 }  // namespace
 
-void move_into_epilogues(Program& program) {
-  Mover mover(program);
-  for (int i = 0; i < std::ssize(program.instructions); ++i) mover.improve(i);
+void fuse_stores(Program& program) {
+  StoreFusion fusion(program);
+  for (int i = 0; i < std::ssize(program.nodes); ++i) fusion.improve(i);
   program.close_gaps();
 }
 
-}  // namespace reel::detail::capture
+}  // namespace reel::detail

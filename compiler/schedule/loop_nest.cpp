@@ -20,14 +20,14 @@ std::vector<Port*> ports_of(std::vector<Port>& first, std::vector<Port>& second)
 
 }  // namespace
 
-LoopNest::LoopNest(const Problem& problem) : outputs(problem.outputs) {
+LoopNest::LoopNest(const Region& region) : outputs(region.outputs) {
   std::vector<size_t> used;
-  graph = problem.graph.pruned(used);
-  for (const size_t position : used) inputs.push_back(problem.inputs[position]);
+  graph = region.graph.pruned(used);
+  for (const size_t position : used) inputs.push_back(region.inputs[position]);
 
   bool has_rows = std::any_of(outputs.begin(), outputs.end(), [](const Port& port) { return port.per_row; });
   for (TermId id = 0; id < graph.size(); ++id) has_rows = has_rows || is_reduction(graph[id].op);
-  arrange_dimensions(problem.shape, has_rows ? problem.over : Dims());
+  arrange_dimensions(region.shape, has_rows ? region.reduced : Dims());
   if (has_rows && rank() == outer_rank) {
     shape.push_back(1);
     for (Port* port : ports_of(inputs, outputs)) port->strides.push_back(0);
@@ -46,7 +46,7 @@ int64_t LoopNest::operand_bytes() const {
   int64_t bytes = 0;
   for (const auto* ports : {&inputs, &outputs}) {
     for (const Port& port : *ports) {
-      if (port.kind != Port::Kind::operand) continue;
+      if (port.kind != Port::Kind::memory) continue;
       int64_t elements = 1;
       for (size_t d = 0; d < rank(); ++d) elements *= port.strides[d] != 0 ? shape[d] : 1;
       bytes += port.is_packed ? elements / 8 : elements * element_size(port.dtype);
@@ -146,7 +146,7 @@ void LoopNest::schedule() {
     reducing_loops = std::max(reducing_loops, stage.back());
   }
 
-  // All stores wait for the last pass, since an output may overwrite an input.
+  // All stores wait for the last loop, since an output may overwrite an input.
   std::vector<size_t> stores;
   int loop_count = reducing_loops;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -169,14 +169,14 @@ void LoopNest::schedule() {
 
   std::vector<bool> is_per_row = varies;
   is_per_row.flip();
-  for (RowLoop& pass : loops) {
+  for (RowLoop& loop : loops) {
     std::vector<TermId> roots;
-    for (const TermId id : pass.reductions)
+    for (const TermId id : loop.reductions)
       roots.insert(roots.end(), graph[id].operands().begin(), graph[id].operands().end());
-    for (const size_t store : pass.stores) roots.push_back(graph.outputs[store]);
+    for (const size_t store : loop.stores) roots.push_back(graph.outputs[store]);
     const std::vector<bool> needed = graph.reachable(roots, is_per_row);
     for (TermId id = 0; id < graph.size(); ++id) {
-      if (needed[id] && varies[id]) pass.varying.push_back(id);
+      if (needed[id] && varies[id]) loop.varying.push_back(id);
     }
   }
 }

@@ -2,59 +2,24 @@
 
 #include <vector>
 
-#include "reel/compiler/expr/graph.h"
+#include "reel/compiler/ir/region.h"
 
 namespace reel::detail {
 
-/// Where an input of a nest comes from, or where an output goes.
-struct Port {
-  enum class Kind : uint8_t {
-    operand,    ///< `index` is its place among the launch's operands
-    workspace,  ///< `index` is an offset in bytes
-    argument,   ///< `index` is its place among the launch's arguments
-    position,   ///< the value is the offset that `strides` give
-  };
-
-  Kind kind = Kind::operand;
-  int64_t index = 0;
-  DType dtype = int64;
-  Strides strides{};  ///< one for each dimension of the nest
-  int64_t alignment = 16;
-  bool per_row = false;  ///< of an output
-  /// Of an output: no input reads its memory, so it may be stored before the last pass.
-  bool is_fresh = false;
-  /// Bools, eight to a byte and lowest bit first. The strides count bits.
-  bool is_packed = false;
-
-  [[nodiscard]] bool is_memory() const { return kind == Kind::operand || kind == Kind::workspace; }
-  [[nodiscard]] std::byte* address(const Run& run) const {
-    return kind == Kind::operand ? run.at<std::byte>(index) : static_cast<std::byte*>(run.workspace) + index;
-  }
-};
-
-/// A typed expression with its ports, over a space of elements.
-struct Problem {
-  Graph graph;
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
-  Shape shape;
-  Dims over;
-};
-
-/// One walk along a row.
+/// One loop over a row.
 struct RowLoop {
   std::vector<TermId> varying;     ///< computed for each element, in order
   std::vector<TermId> reductions;  ///< known afterwards
   std::vector<size_t> stores;      ///< positions in LoopNest::outputs
 };
 
-/// A problem put in the order in which both devices run it: one kernel's worth of work.
+/// A region put in the order in which both devices run it: one kernel's worth of work.
 ///
 /// Dimensions are sorted by stride and merged; those that tell rows apart come first, then those of a row. For each
-/// row, `row_terms[0]` are computed, then pass 0 walks the row, then `row_terms[1]` and so on; last, the outputs that
-/// are per row are stored. Elementwise work has rows of one element, and no pass.
+/// row, `row_terms[0]` are computed, then loop 0 goes over the row, then `row_terms[1]` and so on; last, the outputs
+/// that are per row are stored. Elementwise work has rows of one element, and no loop.
 struct LoopNest {
-  explicit LoopNest(const Problem& problem);
+  explicit LoopNest(const Region& region);
 
   [[nodiscard]] size_t rank() const { return shape.size(); }
   [[nodiscard]] int64_t rows() const;
@@ -89,7 +54,7 @@ struct LoopNest {
   void schedule();
 };
 
-/// Sweeps that run one after the other, and share a workspace.
+/// Nests that run one after the other, and share a workspace.
 struct NestSequence {
   std::vector<LoopNest> nests;
   int64_t workspace_bytes = 0;
@@ -101,5 +66,11 @@ struct NestSequence {
 /// the parts, and one that joins them. A fresh output that needs no reduction is stored by the first nest and read
 /// back by the others, if that moves fewer bytes than computing it again.
 NestSequence split_rows(const LoopNest& whole, int64_t splits);
+
+/// `region` as it would be scheduled in a program, where no two buffers overlap.
+LoopNest nest_of(Region region);
+
+/// The bytes that a region moves, with those of a row that is too long for registers counted for each loop.
+int64_t traffic_of(const Region& region);
 
 }  // namespace reel::detail

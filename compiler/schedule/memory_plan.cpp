@@ -1,12 +1,13 @@
+#include "reel/compiler/schedule/memory_plan.h"
+
 #include <algorithm>
 
-#include "reel/compiler/passes/passes.h"
 #include "reel/tensor/layout.h"
 
-namespace reel::detail::capture {
+namespace reel::detail {
 namespace {
 
-/// Sharing memory makes one instruction wait for another, so up to this much is spent on not sharing small buffers.
+/// Sharing memory makes one node wait for another, so up to this much is spent on not sharing small buffers.
 constexpr int64_t unshared_bytes = 16 << 20;
 
 struct Lifetime {
@@ -24,37 +25,37 @@ struct Lifetime {
 };
 
 std::vector<Lifetime> lifetimes_of(const Program& program, const std::vector<int64_t>& workspace_bytes,
-                                   MemoryPlan& plan) {
+                                   const GradientBlocks& gradients, MemoryPlan& plan) {
   std::vector<Lifetime> lifetimes;
   for (size_t b = 0; b < program.buffers.size(); ++b) {
     lifetimes.push_back(
         {.device = program.buffers[b].device, .bytes = program.buffers[b].bytes, .offset = &plan.offsets[b]});
   }
-  const auto end = static_cast<int64_t>(program.instructions.size());
+  const auto end = static_cast<int64_t>(program.nodes.size());
   for (int64_t time = 0; time < end; ++time) {
-    const Instruction& instruction = program.instructions[time];
-    for (const Use& use : instruction.uses) {
-      if (use.buffer == none) continue;
+    const Node& node = program.nodes[time];
+    for (const Use& use : node.uses()) {
+      if (!use.defined()) continue;
       Lifetime& lifetime = lifetimes[use.buffer];
       const bool is_argument = program.buffers[use.buffer].kind == Buffer::Kind::argument;
       lifetime.cover(time);
-      if (is_argument || (instruction.is_host_work && lifetime.device.is_cuda())) lifetime.cover(0);
+      if (is_argument || (program.is_host_work(node) && lifetime.device.is_cuda())) lifetime.cover(0);
       if (is_argument && use.writes()) lifetime.cover(end);
     }
     if (workspace_bytes[time] > 0)
-      lifetimes.push_back({instruction.device, workspace_bytes[time], time, time, &plan.workspace_offsets[time]});
+      lifetimes.push_back({node.device, workspace_bytes[time], time, time, &plan.workspace_offsets[time]});
   }
   for (const Use& result : program.results) {
-    if (result.buffer == none) continue;
+    if (!result.defined()) continue;
     lifetimes[result.buffer].cover(end);
     if (program.buffers[result.buffer].kind == Buffer::Kind::argument) lifetimes[result.buffer].cover(0);
   }
   for (size_t b = 0; b < program.buffers.size(); ++b) {
     const Buffer& buffer = program.buffers[b];
-    if (buffer.offset_in_block >= 0) {
+    if (gradients.offsets.contains(static_cast<int>(b))) {
       lifetimes[b].cover(end);
       lifetimes[b].is_placed = true;
-      plan.offsets[b] = buffer.offset_in_block;
+      plan.offsets[b] = gradients.offsets.at(static_cast<int>(b));
     } else if (!buffer.is_in_arena()) {
       lifetimes[b].last = -1;
     }
@@ -77,14 +78,14 @@ int64_t lowest_gap(const Lifetime& lifetime, const std::vector<const Lifetime*>&
 
 }  // namespace
 
-MemoryPlan plan_memory(const Program& program, const std::vector<int64_t>& workspace_bytes) {
-  MemoryPlan plan{
-      std::vector<int64_t>(program.buffers.size(), -1), std::vector<int64_t>(program.instructions.size(), -1), {}};
-  std::vector<Lifetime> lifetimes = lifetimes_of(program, workspace_bytes, plan);
+MemoryPlan plan_memory(const Program& program, const std::vector<int64_t>& workspace_bytes,
+                       const GradientBlocks& gradients) {
+  MemoryPlan plan{std::vector<int64_t>(program.buffers.size(), -1), std::vector<int64_t>(program.nodes.size(), -1), {}};
+  std::vector<Lifetime> lifetimes = lifetimes_of(program, workspace_bytes, gradients, plan);
   // An empty buffer that always lives keeps others from lying across the end of a gradient block.
   std::map<int, int64_t> block_ends;
-  for (const auto& [index, block] : program.gradient_blocks)
-    lifetimes.push_back({block->device, 0, 0, INT64_MAX, &(block_ends[index] = block->bytes), true});
+  for (const auto& [device, bytes] : gradients.bytes)
+    lifetimes.push_back({device, 0, 0, INT64_MAX, &(block_ends[device.index()] = bytes), true});
   std::stable_sort(lifetimes.begin(), lifetimes.end(), [](const Lifetime& a, const Lifetime& b) {
     return std::pair(a.is_placed, a.bytes) > std::pair(b.is_placed, b.bytes);
   });
@@ -112,4 +113,4 @@ MemoryPlan plan_memory(const Program& program, const std::vector<int64_t>& works
   return plan;
 }
 
-}  // namespace reel::detail::capture
+}  // namespace reel::detail

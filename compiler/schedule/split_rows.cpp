@@ -25,19 +25,17 @@ class Splitter {
   /// Where the parts of each reduction are: its values, and for argmax_of its indices too.
   using Partials = std::map<TermId, std::vector<Port>>;
 
-  /// A problem that starts as a copy of the whole, but reads what earlier nests have stored.
+  /// A region that starts as a copy of the whole, but reads what earlier nests have stored.
   struct Draft {
-    Problem problem;
+    Region region;
     std::vector<TermId> ids;
-
-    void store(TermId id, Port port) {
-      problem.graph.outputs.push_back(id);
-      problem.outputs.push_back(std::move(port));
-    }
   };
 
   Port scratch(DType dtype, int64_t parts) {
-    Port port{.kind = Port::Kind::workspace, .index = sequence_.workspace_bytes, .dtype = dtype, .per_row = true};
+    Port port{.kind = Port::Kind::workspace,
+              .dtype = dtype,
+              .offset = sequence_.workspace_bytes / element_size(dtype),
+              .per_row = true};
     port.strides = contiguous_strides(Shape(whole_.shape.begin(), whole_.shape.begin() + whole_.outer_rank));
     port.strides.resize(whole_.rank(), 0);
     sequence_.workspace_bytes += round_up(parts * whole_.rows() * element_size(dtype), 256);
@@ -45,28 +43,28 @@ class Splitter {
   }
 
   [[nodiscard]] Draft draft(const Partials& partials = {}) const {
-    Draft made{{.graph = {}, .inputs = whole_.inputs, .outputs = {}, .shape = whole_.shape, .over = {}}, {}};
-    Problem& problem = made.problem;
-    for (size_t d = whole_.outer_rank; d < whole_.rank(); ++d) problem.over.push_back(static_cast<int64_t>(d));
+    Draft made{{.graph = {}, .inputs = whole_.inputs, .outputs = {}, .shape = whole_.shape, .reduced = {}}, {}};
+    Region& region = made.region;
+    for (size_t d = whole_.outer_rank; d < whole_.rank(); ++d) region.reduced.push_back(static_cast<int64_t>(d));
     const auto read = [&](Port port) {
       port.per_row = false;  // or each part would look for a copy of its own
-      problem.inputs.push_back(port);
-      return problem.graph.add_input(problem.inputs.size() - 1, math_dtype(port.dtype));
+      region.inputs.push_back(port);
+      return region.graph.add_input(region.inputs.size() - 1, math_dtype(port.dtype));
     };
-    made.ids = problem.graph.splice(whole_.graph, [&](TermId id, Term term) {
+    made.ids = region.graph.splice(whole_.graph, [&](TermId id, Term term) {
       if (known_.contains(id)) return read(known_.at(id));
       if (!partials.contains(id)) return no_term;
       for (size_t i = 0; i < partials.at(id).size(); ++i) term.arguments[i] = read(partials.at(id)[i]);
-      return problem.graph.add(term);
+      return region.graph.add(term);
     });
     return made;
   }
 
-  Partials reduce_parts(const RowLoop& pass) {
+  Partials reduce_parts(const RowLoop& loop) {
     Draft parts = draft();
-    Graph& graph = parts.problem.graph;
+    Graph& graph = parts.region.graph;
     Partials partials;
-    for (const TermId id : pass.reductions) {
+    for (const TermId id : loop.reductions) {
       std::vector<TermId> results{parts.ids[id]};
       if (const Term term = graph[results[0]]; term.op == Op::argmax_of) {
         const TermId value = term.arguments[0];
@@ -74,17 +72,17 @@ class Splitter {
       }
       for (const TermId result : results) {
         Port port = scratch(graph[result].type, splits_);
-        parts.store(result, port);
+        parts.region.write(port, result);
         port.strides.back() = whole_.rows();
         partials[id].push_back(port);
       }
     }
     for (const size_t i : std::exchange(early_stores_, {})) {
-      parts.store(parts.ids[whole_.graph.outputs[i]], whole_.outputs[i]);
+      parts.region.write(whole_.outputs[i], parts.ids[whole_.graph.outputs[i]]);
       const TermId rounded = whole_.graph.as_stored(whole_.graph.outputs[i], whole_.outputs[i].dtype);
       if (rounded != no_term) known_[rounded] = whole_.outputs[i];
     }
-    sequence_.nests.emplace_back(parts.problem).splits = splits_;
+    sequence_.nests.emplace_back(parts.region).splits = splits_;
     return partials;
   }
 
@@ -105,26 +103,26 @@ class Splitter {
   void join_parts(const Partials& partials, bool is_last) {
     Draft joined = draft(partials);
     // The parts take the place of the row's last dimension, and the others shrink to nothing.
-    for (const int64_t d : joined.problem.over) joined.problem.shape[d] = 1;
-    joined.problem.shape.back() = splits_;
+    for (const int64_t d : joined.region.reduced) joined.region.shape[d] = 1;
+    joined.region.shape.back() = splits_;
 
     std::vector<TermId> kept;
     if (is_last) {
       kept = needed_by_stores();
       for (size_t i = 0; i < whole_.outputs.size(); ++i) {
-        if (whole_.outputs[i].per_row) joined.store(joined.ids[whole_.graph.outputs[i]], whole_.outputs[i]);
+        if (whole_.outputs[i].per_row) joined.region.write(whole_.outputs[i], joined.ids[whole_.graph.outputs[i]]);
       }
     } else {
       for (const auto& [id, ports] : partials) kept.push_back(id);
     }
-    for (const TermId id : kept) joined.store(joined.ids[id], known_[id] = scratch(whole_.graph[id].type, 1));
-    sequence_.nests.emplace_back(joined.problem);
+    for (const TermId id : kept) joined.region.write(known_[id] = scratch(whole_.graph[id].type, 1), joined.ids[id]);
+    sequence_.nests.emplace_back(joined.region);
   }
 
   void store_elements() {
     Draft last = draft();
-    for (const size_t i : late_stores_) last.store(last.ids[whole_.graph.outputs[i]], whole_.outputs[i]);
-    if (!last.problem.outputs.empty()) sequence_.nests.emplace_back(last.problem);
+    for (const size_t i : late_stores_) last.region.write(whole_.outputs[i], last.ids[whole_.graph.outputs[i]]);
+    if (!last.region.outputs.empty()) sequence_.nests.emplace_back(last.region);
   }
 
   const LoopNest& whole_;
@@ -136,6 +134,18 @@ class Splitter {
 };
 
 }  // namespace
+
+LoopNest nest_of(Region region) {
+  region.mark_fresh_outputs();
+  return LoopNest(region);
+}
+
+int64_t traffic_of(const Region& region) {
+  constexpr int64_t longest_held_row = 8192;
+  const LoopNest nest = nest_of(region);
+  const bool is_held = nest.row_is_inner && nest.row_length() <= longest_held_row;
+  return nest.loops.size() <= 1 || is_held ? nest.operand_bytes() : split_rows(nest, 2).operand_bytes();
+}
 
 int64_t NestSequence::operand_bytes() const {
   int64_t bytes = 0;

@@ -4,6 +4,8 @@
 
 #include "reel/backend/cuda/runtime.h"
 #include "reel/compiler/expr/copy.h"
+#include "reel/runtime/launch.h"
+#include "reel/runtime/transfer.h"
 
 namespace reel::detail {
 namespace {
@@ -70,10 +72,10 @@ class StreamUploader final : public Uploader {
 
   void upload(int64_t number, std::span<Tensor* const> tensors) override {
     Buffer& buffer = buffer_of(number);
-    std::vector<std::pair<const void*, Tensor>> copies;
+    std::vector<std::pair<Tensor, Tensor>> copies;
     for (Tensor* tensor : tensors) {
       if (!tensor->defined() || tensor->impl().storage != buffer.memory) continue;
-      const void* pinned = reads(*tensor).address();
+      const Tensor pinned = *tensor;
       *tensor = allocate(tensor->shape(), tensor->strides(), tensor->dtype(), device_);
       copies.emplace_back(pinned, *tensor);
     }
@@ -81,10 +83,12 @@ class StreamUploader final : public Uploader {
     cuda::activate(device_);
     cuda::check(cudaEventRecord(targets_free_.get(), cuda::compute_stream()), "cudaEventRecord");
     cuda::check(cudaStreamWaitEvent(stream_.get(), targets_free_.get()), "cudaStreamWaitEvent");
+    Transfer transfer(Device::cpu(), device_);
+    transfer.has_own_stream = true;
+    const HostValue stream = HostValue::integer(reinterpret_cast<int64_t>(stream_.get()));
     for (const auto& [pinned, target] : copies) {
-      cuda::check(cudaMemcpyAsync(writes(target).address(), pinned, static_cast<size_t>(target.nbytes()),
-                                  cudaMemcpyHostToDevice, stream_.get()),
-                  "cudaMemcpyAsync");
+      const Operand operands[] = {reads(pinned), writes(target)};
+      launch({transfer, operands, {&stream, 1}, device_});
     }
     cuda::check(cudaEventRecord(buffer.copied.get(), stream_.get()), "cudaEventRecord");
     unjoined_ = buffer.copied.get();
@@ -111,10 +115,11 @@ class StreamUploader final : public Uploader {
   cudaEvent_t unjoined_ = nullptr;
 };
 
-}  // namespace
-
-std::unique_ptr<Uploader> make_uploader(Device device, int64_t buffers) {
+std::unique_ptr<Uploader> make(Device device, int64_t buffers) {
   return std::make_unique<StreamUploader>(device, buffers);
 }
 
+const UploaderRoute::Registration route(make_uploader, Tier::preferred, make);
+
+}  // namespace
 }  // namespace reel::detail

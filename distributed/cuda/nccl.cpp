@@ -1,7 +1,6 @@
 #include "reel/distributed/collective.h"
 
 // The collectives of GPU tensors.
-#if REEL_WITH_NCCL
 #include <nccl.h>
 
 #include <array>
@@ -9,6 +8,7 @@
 
 #include "reel/backend/cuda/function.h"
 #include "reel/backend/cuda/runtime.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/distributed/session.h"
 
 namespace reel::detail {
@@ -23,8 +23,7 @@ struct Link {
   cudaStream_t stream = nullptr;  ///< for the collectives that overlap
   cudaEvent_t event = nullptr;
   Watchdog::Flag* flag = nullptr;  ///< in pinned memory; a kernel sets it, so that it works in a graph too
-  cuda::Kernel set_flag{
-      "reel_set_flag", R"(extern "C" __global__ void reel_set_flag(volatile int* flag, int value) { *flag = value; })"};
+  cuda::Function<void*, int> set_flag{{"reel/backend/cuda/set_flag.cuh", "set_flag"}};
 
   void order(cudaStream_t earlier, cudaStream_t later) const {
     check(cudaEventRecord(event, earlier), "cudaEventRecord");
@@ -96,23 +95,25 @@ const Link* make_link(Device device, Session& session) {
   return link.release();
 }
 
-}  // namespace
-
-void connect_gpu(Device device) {
+bool connect(Device device) {
   Session& session = Session::current();
   if (gpu_link == nullptr) gpu_link = make_link(device, session);
   if (gpu_link->device != device)
     fail("World", "an earlier World tied this process to {}, not {}", gpu_link->device, device);
   session.watchdog->watch(*gpu_link->flag);
+  return true;
 }
 
-PlanPtr Collective::prepare_cuda(Operands operands) const {
+PlanPtr build_collective(const Node& node) {
+  using Kind = Collective::Kind;
+  const auto& self = node.core_as<Collective>();
+  const Uses operands = node.operands;
   const int64_t count = operands[0].shape().numel();
   const int64_t item_bytes = element_size(operands[0].dtype());
   const ncclDataType_t type = nccl_type(operands[0].dtype());
-  const ncclRedOp_t op = std::array{ncclSum, ncclProd, ncclMin, ncclMax}[static_cast<size_t>(reduction)];
+  const ncclRedOp_t op = std::array{ncclSum, ncclProd, ncclMin, ncclMax}[static_cast<size_t>(self.reduction)];
 
-  return make_plan("nccl", 0, [=, self = *this](const Run& run) {
+  return make_plan("nccl", 0, [=](const Run& run) {
     if (count == 0) return;
     Session& session = Session::current();
     const Link& link = *gpu_link;
@@ -141,28 +142,16 @@ PlanPtr Collective::prepare_cuda(Operands operands) const {
   });
 }
 
-PlanPtr prepare_await() {
+PlanPtr build_await(const Node& /*node*/) {
   return make_plan("nccl", 0, [](const Run& run) {
     if (!is_capturing(cuda::stream_of(run))) gpu_link->order(gpu_link->stream, cuda::stream_of(run));
   });
 }
 
-}  // namespace reel::detail
-
-#else
-
-namespace reel::detail {
-namespace {
-
-[[noreturn]] void refuse_gpu() {
-  fail("World", "this build has no NCCL, which ranks on GPUs need; build reel with it, or set REEL_DEVICE=cpu");
-}
+const ConnectionRoute::Registration route(connect_gpu, Tier::preferred, connect);
+const Register<Collective> collective(
+    {.name = "nccl", .platform = Platform::cuda, .is_vendors = true, .build = build_collective});
+const Register<Await> awaiting({.name = "nccl", .platform = Platform::cuda, .is_vendors = true, .build = build_await});
 
 }  // namespace
-
-void connect_gpu(Device /*device*/) { refuse_gpu(); }
-PlanPtr Collective::prepare_cuda(Operands /*operands*/) const { refuse_gpu(); }
-PlanPtr prepare_await() { refuse_gpu(); }
-
 }  // namespace reel::detail
-#endif

@@ -4,7 +4,7 @@
 
 #include "reel/io/formats/formats.h"
 #include "reel/io/formats/zip.h"
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/launch.h"
 #include "reel/tensor/layout.h"
 
 namespace reel::detail {

@@ -3,7 +3,7 @@
 
 #include "reel/io/formats/formats.h"
 #include "reel/io/formats/json.h"
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/launch.h"
 #include "reel/tensor/layout.h"
 
 namespace reel::detail {

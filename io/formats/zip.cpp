@@ -8,7 +8,7 @@
 #include <exception>
 
 #include "reel/io/archive.h"
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/launch.h"
 
 namespace reel::detail {
 namespace {

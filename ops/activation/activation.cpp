@@ -20,8 +20,8 @@ Tensor activate(const Formula& formula, const Inputs& inputs, bool inplace = fal
   return inplace ? apply_in_place(input, formula, inputs) : apply(formula, inputs);
 }
 
-Tensor activate(VendorActivation kind, const Formula& formula, const Inputs& inputs, bool inplace) {
-  const Tensor result = inplace ? Tensor() : vendor_activation(kind, *inputs[0].tensor);
+Tensor activate(Activation kind, const Formula& formula, const Inputs& inputs, bool inplace) {
+  const Tensor result = inplace ? Tensor() : routed_activation(kind, *inputs[0].tensor);
   return result.defined() ? result : activate(formula, inputs, inplace);
 }
 
@@ -41,7 +41,7 @@ Value mish_gate(Value x) { return tanh(log1p(exp(minimum(x, 30)))); }
 
 Tensor elu(const Tensor& input, const EluOptions& options) {
   static const Formula formula("elu", [](Value x, Value alpha) { return exponential_unit(x, alpha, 1); });
-  if (options.alpha == 1) return activate(VendorActivation::elu, formula, {input, 1.0}, options.inplace);
+  if (options.alpha == 1) return activate(Activation::elu, formula, {input, 1.0}, options.inplace);
   return activate(formula, {input, options.alpha}, options.inplace);
 }
 
@@ -68,7 +68,7 @@ Tensor gelu(const Tensor& input, const GeluOptions& options) {
 
 Tensor silu(const Tensor& input, const InplaceOptions& options) {
   static const Formula formula("silu", [](Value x) { return x * sigmoid(x); });
-  return activate(VendorActivation::silu, formula, {input}, options.inplace);
+  return activate(Activation::silu, formula, {input}, options.inplace);
 }
 
 Tensor mish(const Tensor& input, const InplaceOptions& options) {
@@ -105,7 +105,7 @@ Tensor relu6(const Tensor& input, const InplaceOptions& options) {
   static const Formula formula(
       "relu6", [](Value x) { return clip(x, 0, 6); },
       [](Value /*x*/, Value y, Value grad) { return where(y <= 0 || y >= 6, 0, grad); });
-  return activate(VendorActivation::relu6, formula, {input}, options.inplace);
+  return activate(Activation::relu6, formula, {input}, options.inplace);
 }
 
 Tensor hardsigmoid(const Tensor& input, const InplaceOptions& options) {

@@ -126,12 +126,8 @@ AttentionCall checked_attention_call(const Tensor& query, const Tensor& key, con
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
   const detail::AttentionCall call = detail::checked_attention_call(query, key, value, options);
-  if constexpr (detail::with_cuda) {
-    if (query.is_cuda()) {
-      if (Tensor output = detail::fused_attention(call); output.defined()) return output;
-    }
-  }
-  return detail::composed_attention(call).output;
+  const Tensor fused = detail::fused_attention_route(query.device(), call);
+  return fused.defined() ? fused : detail::composed_attention(call).output;
 }
 
 }  // namespace reel

@@ -5,6 +5,7 @@
 
 #include "reel/compiler/expr/formula.h"
 #include "reel/ops/attention/attention.h"
+#include "reel/runtime/route.h"
 
 namespace reel::detail {
 
@@ -62,7 +63,8 @@ struct AttentionWithWeights {
 /// Made of other ops, so it takes every case and has every derivative. It stores the scores.
 AttentionWithWeights composed_attention(const AttentionCall& call);
 
-/// cuDNN's kernel; undefined if that cannot take the call.
-Tensor fused_attention(const AttentionCall& call);
+/// Gives the recorded output without storing the scores.
+using FusedAttentionRoute = Route<Tensor(const AttentionCall&)>;
+inline constinit FusedAttentionRoute fused_attention_route;
 
 }  // namespace reel::detail

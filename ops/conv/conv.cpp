@@ -284,15 +284,14 @@ std::vector<gpu::ConvCandidate> gpu::conv_candidates(const Tensor& input, const 
   if (input.numel() == 0) fail(op, "input {} is empty, so no algorithm would run", input.shape());
 
   std::vector<ConvCandidate> candidates;
-  if constexpr (with_cuda) {
-    const MemoryFormat format = call.setup.format;
-    const Trio tensors{packed(call.input, format), packed(call.weight, format),
-                       allocate(shape, call.input.dtype(), input.device(), format)};
-    for (const ConvPass pass : {ConvPass::forward, ConvPass::backward_data, ConvPass::backward_filter}) {
-      const Tensor added = pass == ConvPass::forward && bias.defined() ? packed(call.bias) : Tensor();
-      Convolution(pass, call.setup.geometry, format, conv_rules())
-          .list_candidates(operands_of(pass, tensors, added), candidates);
-    }
+  const MemoryFormat format = call.setup.format;
+  const Trio tensors{packed(call.input, format), packed(call.weight, format),
+                     allocate(shape, call.input.dtype(), input.device(), format)};
+  for (const ConvPass pass : {ConvPass::forward, ConvPass::backward_data, ConvPass::backward_filter}) {
+    const Tensor added = pass == ConvPass::forward && bias.defined() ? packed(call.bias) : Tensor();
+    const std::vector<ConvCandidate> listed = list_conv_algorithms(
+        input.device(), {pass, call.setup.geometry, format, conv_rules()}, operands_of(pass, tensors, added));
+    candidates.insert(candidates.end(), listed.begin(), listed.end());
   }
   return candidates;
 }

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t enough_channels = 64;
 
 /// The last `unrolled` dimensions take in their whole kernel, and the others only their stride.
-Folding folding_of(const ConvProblem& problem, Operands operands, MemoryFormat format, int unrolled) {
+Folding folding_of(const ConvProblem& problem, Uses operands, MemoryFormat format, int unrolled) {
   Folding folding{};
   int64_t channels = problem.input.size[1];
   Triple positions{};
@@ -47,7 +47,7 @@ Folding folding_of(const ConvProblem& problem, Operands operands, MemoryFormat f
 
 }  // namespace
 
-std::vector<Folding> foldings_of(const Convolution& convolution, Operands operands) {
+std::vector<Folding> foldings_of(const Convolution& convolution, Uses operands) {
   const ConvProblem problem = convolution.problem(operands);
   const bool is_awkward = problem.input.size[1] * element_size(operands[0].dtype()) % 16 != 0;
   if (!is_awkward || convolution.format() == contiguous_format || convolution.pass() == ConvPass::backward_data ||

@@ -19,9 +19,6 @@ struct Folding {
 };
 
 /// Those that are worth timing: none unless the channels are awkward and come last. `operands` are as for the GPU.
-std::vector<Folding> foldings_of(const Convolution& convolution, Operands operands);
-
-/// Folds into the workspace, and convolves there. Null if that cannot serve. Only in a build with CUDA.
-PlanPtr prepare_folded_convolution(const Convolution& convolution, Operands operands, const Folding& folding);
+std::vector<Folding> foldings_of(const Convolution& convolution, Uses operands);
 
 }  // namespace reel::detail

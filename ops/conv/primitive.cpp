@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "reel/runtime/watch.h"
+#include "reel/runtime/guards.h"
 #include "reel/tensor/checks.h"
 #include "reel/tensor/settings.h"
 
@@ -25,7 +25,7 @@ detail::ConvRules chosen_rules() {
   return settings.rules;
 }
 
-detail::ConvArray array_of(const detail::Operand& operand) {
+detail::ConvArray array_of(const detail::Use& operand) {
   detail::ConvArray array{{1, 1, 1, 1, 1}, {}};
   const size_t rank = operand.shape().size();
   for (size_t d = 0; d < rank; ++d) {
@@ -75,8 +75,10 @@ void Convolution::describe(Key& key) const {
   key << rules_.choice << rules_.workspace_limit << rules_.allow_fft_and_winograd << is_folded_ << ends_in_relu_;
 }
 
-bool Convolution::takes(const Epilogue& epilogue) const {
-  return pass_ == ConvPass::forward && !epilogue.keeps_result && epilogue.is(expr::relu);
+Convolution Convolution::with_relu() const {
+  Convolution activated = *this;
+  activated.ends_in_relu_ = true;
+  return activated;
 }
 
 Convolution Convolution::folded(int64_t bytes) const {
@@ -87,7 +89,7 @@ Convolution Convolution::folded(int64_t bytes) const {
   return rest;
 }
 
-ConvProblem Convolution::problem(Operands operands) const {
+ConvProblem Convolution::problem(Uses operands) const {
   return {geometry_, array_of(operands[0]), array_of(operands[1]), array_of(operands[2])};
 }
 

@@ -2,9 +2,10 @@
 
 #include <vector>
 
-#include "reel/compiler/expr/epilogue.h"
 #include "reel/ops/conv/conv.h"
 #include "reel/ops/conv/direct.kernel.h"
+#include "reel/runtime/launch.h"
+#include "reel/runtime/route.h"
 
 namespace reel::detail {
 
@@ -23,30 +24,26 @@ ConvRules conv_rules();
 /// One pass of a convolution. Its operands are the input, the weight, the output and an optional contiguous bias for
 /// the channels of the result; none is empty. On the GPU they are packed in `format`. The CPU takes any strides, and
 /// float32 or float64.
-class Convolution final : public PrimitiveOf<Convolution>, public TakesEpilogue {
+class Convolution final : public PrimitiveOf<Convolution> {
  public:
   Convolution(ConvPass pass, const ConvGeometry& geometry, MemoryFormat format, const ConvRules& rules)
       : pass_(pass), geometry_(geometry), format_(format), rules_(rules) {}
 
   [[nodiscard]] const char* name() const override;
   void describe(Key& key) const override;
-  [[nodiscard]] PlanPtr prepare_cpu(Operands operands) const override;
-  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override;)
-  [[nodiscard]] bool takes(const Epilogue& epilogue) const override;
-  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda_with(const Epilogue& epilogue, Operands operands) const override;)
 
   /// What is left to do once the input and the weight are folded, in `bytes` of the workspace.
   [[nodiscard]] Convolution folded(int64_t bytes) const;
 
-  /// Appends cuDNN's algorithms for this pass, timed. Only in a build with CUDA.
-  void list_candidates(Operands operands, std::vector<gpu::ConvCandidate>& candidates) const;
+  /// The same, followed by ReLU.
+  [[nodiscard]] Convolution with_relu() const;
 
   [[nodiscard]] ConvPass pass() const { return pass_; }
   [[nodiscard]] MemoryFormat format() const { return format_; }
   [[nodiscard]] const ConvRules& rules() const { return rules_; }
   [[nodiscard]] bool is_folded() const { return is_folded_; }
   [[nodiscard]] bool ends_in_relu() const { return ends_in_relu_; }
-  [[nodiscard]] ConvProblem problem(Operands operands) const;
+  [[nodiscard]] ConvProblem problem(Uses operands) const;
 
  private:
   ConvPass pass_;
@@ -59,9 +56,8 @@ class Convolution final : public PrimitiveOf<Convolution>, public TakesEpilogue 
 
 inline constexpr size_t conv_bias_operand = 3;
 
-// Own GPU kernels, which exist only in a build with CUDA.
-PlanPtr prepare_direct_convolution(const Convolution& convolution, Operands operands);
-/// Adds the bias to the result in place.
-PlanPtr prepare_bias_addition(const Convolution& convolution, Operands operands);
+/// The timed algorithms of one pass, for gpu::conv_candidates.
+using ConvListing = Route<std::vector<gpu::ConvCandidate>(const Convolution&, Operands)>;
+inline constinit ConvListing list_conv_algorithms;
 
 }  // namespace reel::detail

@@ -44,7 +44,7 @@ Tensor uninitialized_like(std::string_view op, const Tensor& model, const Tensor
 }
 
 double largest_finite(DType dtype) {
-  const DTypeInfo& info = info_of(dtype);
+  const DTypeInfo& info = info_of(is_floating_point(dtype) ? dtype : float64);
   return std::ldexp(1 - std::ldexp(1.0, -info.digits), 1 << (info.exponent_bits - 1));
 }
 

@@ -19,12 +19,9 @@ inline Tensor finished(Tensor tensor, bool requires_grad) {
 /// The dtype that a plain number has on its own: bool_, int64 or float32.
 inline DType natural_dtype(Scalar number) { return number.dtype() == float64 ? float32 : number.dtype(); }
 
-/// The largest finite value of a floating-point dtype.
+/// The largest finite value of a floating-point dtype; float64's for any other.
 double largest_finite(DType dtype);
 /// Refuses a number that would overflow `dtype`.
 void check_fits(std::string_view op, Scalar value, DType dtype);
-
-/// Refuses an address that `device`, a GPU, cannot reach. Only in a build with CUDA.
-void check_device_pointer(std::string_view op, const void* pointer, Device device);
 
 }  // namespace reel::detail

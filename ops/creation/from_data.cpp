@@ -5,7 +5,8 @@
 #include "reel/compiler/expr/copy.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/creation/factory.h"
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/backend.h"
+#include "reel/runtime/launch.h"
 #include "reel/tensor/dispatch.h"
 
 namespace reel {
@@ -127,9 +128,7 @@ Tensor from_blob(void* data, const Shape& shape, const FromBlobOptions& options)
   }
   if (options.device.is_cuda()) {
     if (options.device.index() >= gpu::device_count()) fail("from_blob", "there is no GPU {}", options.device);
-    if constexpr (with_cuda) {
-      if (bytes > 0) check_device_pointer("from_blob", data, options.device);
-    }
+    if (bytes > 0) gpu_backend->check_pointer("from_blob", data, options.device);
   }
 
   std::function<void()> release;

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "reel/runtime/route.h"
 #include "reel/tensor/tensor.h"
 
 namespace reel::detail::ctc {
@@ -18,7 +19,8 @@ struct Batch {
   int64_t blank;
 };
 
-/// Each sample's loss from cuDNN, on the tape; undefined if cuDNN cannot serve.
-Tensor cudnn_losses(const Batch& batch);
+/// Gives each sample's loss, on the tape.
+using LossRoute = Route<Tensor(const Batch&)>;
+inline constinit LossRoute loss_route;
 
 }  // namespace reel::detail::ctc

@@ -42,7 +42,7 @@ void check_targets_on_host(const Batch& batch) {
 }
 
 /// Each sample's loss, on the tape.
-Tensor own_losses(const Batch& batch, bool zero_infinity) {
+Tensor native_losses(const Batch& batch, bool zero_infinity) {
   const Tensor& log_probs = batch.log_probs;
   const Device device = log_probs.device();
   const int64_t steps = log_probs.size(0);
@@ -120,11 +120,8 @@ Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& in
                          options.blank};
   ctc::check_targets_on_host(batch);
 
-  Tensor losses;
-  if constexpr (with_cuda) {
-    if (prefers_vendor(device)) losses = ctc::cudnn_losses(batch);
-  }
-  if (!losses.defined()) losses = ctc::own_losses(batch, options.zero_infinity);
+  Tensor losses = ctc::loss_route(device, batch);
+  if (!losses.defined()) losses = ctc::native_losses(batch, options.zero_infinity);
 
   static const Formula finite("ctc_zero_infinity", [](Value loss) { return where(isinf(loss) && loss > 0, 0, loss); });
   static const Formula per_label("ctc_per_label", [](Value loss, Value length) { return loss / maximum(length, 1); });

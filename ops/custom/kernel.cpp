@@ -3,13 +3,11 @@
 #include <array>
 
 #include "reel/autograd/views.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/custom/names.h"
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/backend.h"
+#include "reel/runtime/launch.h"
 #include "reel/tensor/checks.h"
-
-#if REEL_WITH_CUDA
-#include "reel/backend/cuda/runtime.h"
-#endif
 
 namespace reel::detail {
 namespace {
@@ -25,38 +23,41 @@ struct CustomKernel : PrimitiveOf<CustomKernel> {
   Shape launcher;
   std::array<size_t, list_names.size() + 1> list_starts{};
   int64_t workspace_bytes = 0;
+  bool writes_anything = false;
 
   [[nodiscard]] const char* name() const override { return label; }
   void describe(Key& key) const override {
     key << label << call << launcher << list_starts[1] << list_starts[2] << workspace_bytes;
   }
-  [[nodiscard]] PlanPtr prepare_cpu(Operands operands) const override;
-  [[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override;
+  [[nodiscard]] Effects effects() const override { return {.is_opaque = !writes_anything}; }
 };
 
 struct CustomPlan final : Plan {
-  CustomPlan(std::string_view route_name, const CustomKernel& primitive, Operands operands)
+  CustomPlan(std::string_view route_name, const CustomKernel& primitive, Uses operands)
       : Plan(route_name, primitive.workspace_bytes), kernel(primitive) {
-    for (const Operand& given : operands)
-      dtypes.push_back(given.defined() ? std::optional(given.dtype()) : std::nullopt);
+    for (const Use& given : operands) dtypes.push_back(given.defined() ? std::optional(given.dtype()) : std::nullopt);
   }
 
   void run(const Run& run) const override {
     kernel.call(kernel.launcher.data(), KernelCall(*this, run));
-    REEL_IF_CUDA(if (route == "cuda") cuda::check(cudaGetLastError(), kernel.label);)
+    if (route != "cpu") gpu_backend->check_last_launch(kernel.label);
   }
 
   CustomKernel kernel;
   std::vector<std::optional<DType>> dtypes;
 };
 
-PlanPtr CustomKernel::prepare_cpu(Operands operands) const {
-  return std::make_unique<CustomPlan>("cpu", *this, operands);
+namespace {
+
+PlanPtr build(const Node& node) {
+  return std::make_unique<CustomPlan>(node.device.is_cpu() ? "cpu" : "cuda", node.core_as<CustomKernel>(),
+                                      node.operands);
 }
 
-PlanPtr CustomKernel::prepare_cuda(Operands operands) const {
-  return std::make_unique<CustomPlan>("cuda", *this, operands);
-}
+const Register<CustomKernel> on_cpu({.name = "custom", .platform = Platform::cpu, .build = build});
+const Register<CustomKernel> on_gpu({.name = "custom", .platform = Platform::cuda, .build = build});
+
+}  // namespace
 
 void launch_erased(std::string_view name, const KernelOperands& operands, ErasedLauncher call, const void* launcher,
                    size_t launcher_bytes) {
@@ -83,6 +84,7 @@ void launch_erased(std::string_view name, const KernelOperands& operands, Erased
              list_names[list], tensor.shape(), tensor.strides());
       }
       if (access == Access::read) continue;
+      kernel.writes_anything = true;
       if (is_recorded({tensor})) {
         fail(name,
              "a tensor among the {} requires a gradient, and the tape would miss the write; use a new tensor or NoGrad",

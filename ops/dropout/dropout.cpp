@@ -76,15 +76,10 @@ Tensor dropout3d(const Tensor& input, const DropoutOptions& options) {
 
 Tensor cudnn_dropout(const Tensor& input, const DropoutOptions& options) {
   if (!drops("cudnn_dropout", input, options)) return input;
-  if constexpr (with_cuda) {
-    if (input.is_cuda() && input.numel() > 0 && options.p < 1) {
-      // cuDNN's dropout has no bfloat16.
-      const Tensor source = input.dtype() == bfloat16 ? input.to(float32) : input;
-      const Tensor result = dropout_by_cudnn(source, options.p, draw(options.generator)).to(input.dtype());
-      return options.inplace ? input.copy_(result) : result;
-    }
-  }
-  return dropout(input, options);
+  const Tensor result =
+      input.numel() > 0 && options.p < 1 ? stateful_dropout_route(input.device(), input, options) : Tensor();
+  if (!result.defined()) return dropout(input, options);
+  return options.inplace ? input.copy_(result) : result;
 }
 
 }  // namespace reel

@@ -33,12 +33,12 @@ using namespace detail;
   REEL_METHODS_OF(name)
 
 /// The same, with a route through cuDNN.
-#define REEL_ACTIVATION(name, takes, expression)                      \
-  REEL_FORMULA(name, takes, keep, expression)                         \
-  Tensor name(const Tensor& input) {                                  \
-    Tensor result = vendor_activation(VendorActivation::name, input); \
-    return result.defined() ? result : name##_into(nullptr, input);   \
-  }                                                                   \
+#define REEL_ACTIVATION(name, takes, expression)                    \
+  REEL_FORMULA(name, takes, keep, expression)                       \
+  Tensor name(const Tensor& input) {                                \
+    Tensor result = routed_activation(Activation::name, input);     \
+    return result.defined() ? result : name##_into(nullptr, input); \
+  }                                                                 \
   REEL_METHODS_OF(name)
 
 REEL_METHOD(abs, numbers, keep, abs(x))

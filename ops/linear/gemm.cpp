@@ -5,7 +5,6 @@
 #include "reel/backend/portable/launch.h"
 #include "reel/compiler/expr/copy.h"
 #include "reel/compiler/expr/formula.h"
-#include "reel/ops/activation/scalar.h"
 #include "reel/ops/linear/integer.kernel.h"
 #include "reel/ops/linear/primitive.h"
 
@@ -89,52 +88,6 @@ void multiply_integers(const Tensor& out, const Tensor& a, const Tensor& b, cons
 }
 
 }  // namespace
-
-std::optional<MatrixWalk> walk_of(const Layout& layout, bool prefer_transposed) {
-  const Shape& shape = layout.shape;
-  const Strides& strides = layout.strides;
-  const size_t row = shape.size() - 2;
-
-  MatrixWalk walk;
-  int64_t walked = 1;
-  for (size_t d = row; d-- > 0;) {
-    if (shape[d] == 1) continue;
-    if (walked == 1) walk.batch_stride = strides[d];
-    if (strides[d] != walk.batch_stride * walked) return {};
-    walked *= shape[d];
-  }
-
-  for (const bool by_column : {prefer_transposed, !prefer_transposed}) {
-    const size_t across = by_column ? row + 1 : row;
-    const size_t along = by_column ? row : row + 1;
-    walk.transposed = by_column;
-    walk.leading = shape[across] == 1 ? shape[along] : strides[across];
-    if ((shape[along] == 1 || strides[along] == 1) && walk.leading >= shape[along]) return walk;
-  }
-  return {};
-}
-
-ProductShape::ProductShape(Operands operands)
-    : batch(leading_shape(operands[MatrixProduct::out].shape()).numel()),
-      m(operands[MatrixProduct::out].shape().end()[-2]),
-      n(operands[MatrixProduct::out].shape().back()),
-      k(operands[MatrixProduct::a].shape().back()),
-      out(*walk_of(*operands[MatrixProduct::out].layout)),
-      a(*walk_of(*operands[MatrixProduct::a].layout, operands[MatrixProduct::row_sums].defined())),
-      b(*walk_of(*operands[MatrixProduct::b].layout)) {}
-
-bool MatrixProduct::takes(const Epilogue& epilogue) const {
-  if (epilogue.result != out) return false;
-  // cuBLASLt's tanh is only as exact as a half type needs.
-  return (epilogue.is(expr::relu) && !epilogue.keeps_result) ||
-         (epilogue.is(expr::tanh_gelu) && is_half(epilogue.dtype));
-}
-
-std::shared_ptr<const Primitive> MatrixProduct::writing_to(size_t result, const Layout& layout) const {
-  const std::optional<MatrixWalk> walk = result == out ? walk_of(layout) : std::nullopt;
-  const int64_t unit = 16 / element_size(layout.dtype);
-  return walk && !walk->transposed && walk->leading % unit == 0 && walk->batch_stride % unit == 0 ? clone() : nullptr;
-}
 
 void gemm_into(const Tensor& out, const Tensor& a, const Tensor& b, const GemmOptions& options) {
   const bool is_empty = out.numel() == 0 || a.shape().back() == 0;

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "reel/compiler/expr/epilogue.h"
-#include "reel/runtime/strided_writer.h"
+#include "reel/compiler/ir/node.h"
+#include "reel/runtime/launch.h"
 
 namespace reel::detail {
 
@@ -20,7 +20,7 @@ std::optional<MatrixWalk> walk_of(const Layout& layout, bool prefer_transposed =
 
 /// A MatrixProduct's operands, in BLAS's terms. `out` is never transposed.
 struct ProductShape {
-  explicit ProductShape(Operands operands);
+  explicit ProductShape(Uses operands);
 
   int64_t batch;
   int64_t m;
@@ -33,7 +33,7 @@ struct ProductShape {
 
 /// What gemm_into launches, once the operands are not empty, have equal leading dimensions and can be walked.
 /// The vectors are contiguous. Half types and `row_sums`, which needs a transposed `a`, are for the GPU only.
-class MatrixProduct : public PrimitiveOf<MatrixProduct>, public TakesEpilogue, public WritesStrided {
+class MatrixProduct final : public PrimitiveOf<MatrixProduct> {
  public:
   enum Slot : uint8_t { out, a, b, bias, row_sums, slots };
 
@@ -41,15 +41,17 @@ class MatrixProduct : public PrimitiveOf<MatrixProduct>, public TakesEpilogue, p
 
   [[nodiscard]] const char* name() const override { return "gemm"; }
   void describe(Key& key) const override { key << alpha_ << beta_; }
-  [[nodiscard]] PlanPtr prepare_cpu(Operands operands) const override;
-  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override;)
-  [[nodiscard]] bool takes(const Epilogue& epilogue) const override;
-  REEL_IF_CUDA([[nodiscard]] PlanPtr prepare_cuda_with(const Epilogue& epilogue, Operands operands) const override;)
-  [[nodiscard]] std::shared_ptr<const Primitive> writing_to(size_t result, const Layout& layout) const override;
+
+  [[nodiscard]] double alpha() const { return alpha_; }
+  [[nodiscard]] double beta() const { return beta_; }
 
  private:
   double alpha_;
   double beta_;
 };
+
+/// The store of a product that BLAS could do by writing to the store's target instead: the result is not kept, and the
+/// target has aligned rows. Else null. Whether the store's function can be done too is the caller's question.
+const Store* redirecting_store(const Node& product);
 
 }  // namespace reel::detail

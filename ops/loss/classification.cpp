@@ -4,7 +4,7 @@
 #include "reel/ops/loss/loss.h"
 #include "reel/ops/loss/reduction.h"
 #include "reel/ops/operands.h"
-#include "reel/runtime/watch.h"
+#include "reel/runtime/guards.h"
 
 namespace reel {
 
@@ -186,7 +186,7 @@ struct LabelLoss {
       const Shape single(layout.rows.size(), 1);
       const Evaluation all{.dtype = layout.dtype, .over = dims_between(0, input.dim())};
       // With the divisor known beforehand, a captured step finds the gradient in the same kernel as the loss.
-      const bool counts_first = is_mean && keeps_rows && !weight.defined() && current_watcher != nullptr;
+      const bool counts_first = is_mean && keeps_rows && !weight.defined() && is_recording();
       if (counts_first)
         evaluate_into({viewed(divisor, single)}, count, {Input::exact(labels), Input::exact(ignore_index)}, all);
       evaluate_into(takes_logits ? TensorList{losses, shares, peak, ratio} : TensorList{losses, shares},

@@ -1,14 +1,12 @@
 #include "reel/ops/lrn/lrn.h"
 
 #include "reel/autograd/record.h"
-#include "reel/backend/cpu/parallel.h"
 #include "reel/ops/lrn/primitive.h"
 #include "reel/ops/pad/pad.h"
 #include "reel/ops/pool/pool.h"
 #include "reel/ops/window/window.h"
 #include "reel/runtime/allocate.h"
 #include "reel/tensor/checks.h"
-#include "reel/tensor/dispatch.h"
 
 namespace reel {
 namespace {
@@ -36,53 +34,16 @@ Tensor composed_gradient(const Tensor& input, const Tensor& gradient, const Lrn&
   return direct.addcmul(x, shared, {.value = -2 * lrn.options.alpha * lrn.options.beta});
 }
 
-bool cudnn_can_normalize(const Tensor& input, int64_t size, const LocalResponseNormOptions& options) {
-  return size % 2 == 1 && size < 16 && options.k >= 1e-5 && options.beta >= 0.01 && input.dtype() != bfloat16 &&
-         input.numel() <= INT32_MAX;
-}
-
-Tensor compute(const Lrn& lrn, const Tensor& input, const Tensor& gradient = {}, const Tensor& output = {}) {
+Tensor compute(const Lrn& lrn, const Tensor& input, const Tensor& gradient = {}) {
   const DType working = input.is_cuda() ? input.dtype() : math_dtype(input.dtype());
   const Tensor x = packed_as(input, working, lrn.format);
   const Tensor dy = gradient.defined() ? packed_as(gradient, working, lrn.format) : gradient;
   const Tensor result = allocate(input.shape(), working, input.device(), lrn.format);
-  launch(lrn, {reads(x), writes(result), reads(dy), reads(output)});
+  launch(lrn, {reads(x), writes(result), reads(dy)});
   return packed_as(result, input.dtype(), lrn.format);
 }
 
-template <class T, bool whole_runs>
-PlanPtr prepare_runs(const LrnProblem& problem, int size, int64_t items) {
-  return make_plan("cpu", 0, [=](const Run& run) {
-    cpu::parallel_for(items, 400, [&](int64_t begin, int64_t end) {
-      for (int64_t item = begin; item < end; ++item) {
-        const LrnRun<T, int64_t, whole_runs> channels(problem, size, item);
-        if (run.data[2] == nullptr) {
-          channels.forward(run.at<const T>(0), run.at<T>(1));
-        } else {
-          channels.backward(run.at<const T>(0), run.at<const T>(2), run.at<T>(1));
-        }
-      }
-    });
-  });
-}
-
 }  // namespace
-
-LrnProblem Lrn::problem(const Shape& shape) const {
-  const int64_t inner = format == contiguous_format ? shape.numel() / shape[0] / shape[1] : 1;
-  return {extent_of(inner), extent_of(ceil_div(shape[1], lrn_run)),
-          shape[1],         options.alpha / static_cast<double>(size),
-          options.beta,     options.k};
-}
-
-PlanPtr Lrn::prepare_cpu(Operands operands) const {
-  const LrnProblem sizes = problem(operands[0].shape());
-  const int64_t items = operands[0].shape().numel() / sizes.channels * sizes.runs.size;
-  const bool whole_runs = sizes.inner.size == 1 && sizes.channels % lrn_run == 0;
-  return dispatch_full_precision(operands[0].dtype(), [&]<class T>() {
-    return (whole_runs ? prepare_runs<T, true> : prepare_runs<T, false>)(sizes, static_cast<int>(size), items);
-  });
-}
 
 Tensor local_response_norm(const Tensor& input, int64_t size, const LocalResponseNormOptions& options) {
   check_floating(op, "input", input);
@@ -90,19 +51,18 @@ Tensor local_response_norm(const Tensor& input, int64_t size, const LocalRespons
   if (size < 1 || size > INT32_MAX) fail(op, "size is {}, but must be at least 1 and below 2^31", size);
   if (input.numel() == 0) return input.clone();
 
-  const bool uses_cudnn = prefers_vendor(input.device()) && cudnn_can_normalize(input, size, options);
   // The kernels hold a window in registers, and take the logarithm of the denominator.
-  if (!uses_cudnn && !(size <= lrn_max_size && options.k > 0 && options.alpha >= 0)) {
+  if (size > lrn_max_size || !(options.k > 0) || !(options.alpha >= 0)) {
     const Tensor x = input.to(math_dtype(input.dtype()));
     return x.div(denominator(x, size, options).pow(options.beta)).to(input.dtype());
   }
 
-  const Lrn lrn(size, options, suggested_format(layout_of(input)), uses_cudnn);
+  const Lrn lrn(size, options, suggested_format(layout_of(input)));
   const Tensor output = compute(lrn, input);
-  return autograd::record({.name = op, .inputs = {input}, .saved = {input, uses_cudnn ? output : Tensor()}}, output,
+  return autograd::record({.name = op, .inputs = {input}, .saved = {input}}, output,
                           [lrn](const autograd::Backward& backward) -> autograd::Grads {
                             if (is_grad_enabled()) return {composed_gradient(backward.saved(0), backward.grad(), lrn)};
-                            return {compute(lrn, backward.saved(0), backward.grad(), backward.saved(1))};
+                            return {compute(lrn, backward.saved(0), backward.grad())};
                           });
 }
 

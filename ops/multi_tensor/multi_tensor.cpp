@@ -17,67 +17,6 @@ Tensor scalar_on(const Tensor& tensor, Device device) {
 
 }  // namespace
 
-void MultiTensorPrimitive::describe(Key& key) const {
-  key << rule << accumulates << group_of_item.size();
-  for (const int32_t group : group_of_item) key << group;
-  for (const uint32_t switches : switches_of_group) key << switches;
-  for (const int32_t item : mirrored_items) key << item;
-}
-
-bool MultiTensorPrimitive::can_mirror(size_t operand) const {
-  const size_t stride = operands_per_item(*rule);
-  return operand >= first_item_operand && (operand - first_item_operand) % stride == 0 && (rule->written & 1U) != 0;
-}
-
-std::shared_ptr<const Primitive> MultiTensorPrimitive::with_mirrors(std::span<const size_t> operands) const {
-  auto mirroring = std::make_shared<MultiTensorPrimitive>(*this);
-  for (const size_t operand : operands)
-    mirroring->mirrored_items.push_back(
-        static_cast<int32_t>((operand - first_item_operand) / operands_per_item(*rule)));
-  return mirroring;
-}
-
-Tables::Tables(const MultiTensorPrimitive& primitive, Operands operands, int32_t chunk_size)
-    : rule(primitive.rule), mirrored_items(primitive.mirrored_items) {
-  header.scalar.is_double = operands[0].defined() && operands[0].dtype() == float64 ? 1 : 0;
-  header.total.is_double = operands[1].defined() && operands[1].dtype() == float64 ? 1 : 0;
-  header.chunk_size = chunk_size;
-  header.accumulates = primitive.accumulates ? 1 : 0;
-  size_t operand = MultiTensorPrimitive::first_item_operand;
-  for (const int32_t group : primitive.group_of_item) {
-    const int64_t count = operands[operand].shape().numel();
-    operand += operands_per_item(*rule);
-    header.chunks += static_cast<int32_t>(ceil_div(count, chunk_size));
-    ++header.items;
-    ends.push_back(header.chunks);
-    items.push_back({{}, nullptr, count, group, 0, nullptr});
-  }
-  for (const int32_t item : mirrored_items)
-    items[item].mirror_is_float16 = operands[operand++].dtype() == float16 ? 1 : 0;
-  for (const uint32_t switches : primitive.switches_of_group) groups.push_back({{}, switches});
-}
-
-Tables Tables::bound_to(const Run& run) const {
-  Tables bound = *this;
-  void* const* address = run.data;
-  bound.header.scalar.data = *address++;
-  bound.header.total.data = *address++;
-  bound.header.partials = static_cast<double*>(run.workspace);
-  for (int32_t i = 0; i < header.items; ++i) {
-    TableItem& item = bound.items[static_cast<size_t>(i)];
-    for (int stream = 0; stream < rule->streams; ++stream) item.data[stream] = *address++;
-    if (rule->counts_steps) item.step = static_cast<int64_t*>(*address++);
-  }
-  for (const int32_t item : mirrored_items) bound.items[item].mirror = static_cast<uint16_t*>(*address++);
-  const Argument* argument = run.arguments;
-  const int64_t last_group = items[static_cast<size_t>(header.items) - 1].group;
-  for (int64_t group = 0; group <= last_group; ++group) {
-    for (int value = 0; value < rule->values; ++value)
-      bound.groups[static_cast<size_t>(group)].values[value] = *argument++;
-  }
-  return bound;
-}
-
 /// The tensors of one launch.
 struct MultiTensor::Batch {
   Device device;

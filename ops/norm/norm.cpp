@@ -6,8 +6,8 @@
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/recompute.h"
 #include "reel/autograd/views.h"
-#include "reel/ops/norm/cudnn.h"
 #include "reel/ops/norm/cumulative.h"
+#include "reel/ops/norm/normalize.h"
 #include "reel/ops/operands.h"
 #include "reel/tensor/checks.h"
 
@@ -108,9 +108,7 @@ Tensor detail::counted_batch_norm(const Tensor& input, const Tensor& running_mea
   } else if (!is_recomputing()) {
     running = {running_mean, running_var, options.momentum, batches};
   }
-  if constexpr (with_cuda) {
-    norm.by_cudnn = prefers_vendor(input.device()) && cudnn_takes_batch_norm(norm, input, weight, bias, running);
-  }
+  norm.kernels = batch_norm_route(input.device(), norm, input, weight, bias, running);
   return normalize_rows(norm, input, weight, bias, running);
 }
 

@@ -2,7 +2,6 @@
 
 #include "reel/autograd/apply.h"
 #include "reel/autograd/views.h"
-#include "reel/ops/norm/cudnn.h"
 #include "reel/ops/operands.h"
 
 namespace reel::detail {
@@ -136,12 +135,10 @@ autograd::Grads backward(const Normalization& norm, const autograd::Backward& pa
     return grads;
   }
 
-  if constexpr (with_cuda) {
-    if (norm.by_cudnn && formulas.statistics != Statistics::running) {
-      grads = cudnn_batch_norm_backward(norm, x, grad, weight, mean, scale);
-      for (const size_t i : {1, 2}) grads[i] = pass.needs_grad(i) ? viewed(grads[i], pass.input_shape(i)) : Tensor();
-      return grads;
-    }
+  if (norm.kernels != nullptr && formulas.statistics != Statistics::running) {
+    grads = norm.kernels->backward(norm, x, grad, weight, mean, scale);
+    for (const size_t i : {1, 2}) grads[i] = pass.needs_grad(i) ? viewed(grads[i], pass.input_shape(i)) : Tensor();
+    return grads;
   }
 
   if (pass.needs_grad(0)) grads[0] = allocate_like(input);
@@ -208,10 +205,10 @@ Tensor normalize_rows(const Normalization& norm, const Tensor& input, const Tens
     const bool is_given = statistics == Statistics::running;
     if (is_given && recorded) run_forward(norm, input, {}, {}, running, {{}, mean, scale});
     const TensorList results = is_given ? TensorList{output, {}, {}} : TensorList{output, mean, scale};
-    if (!norm.by_cudnn) {
+    if (norm.kernels == nullptr) {
       run_forward(norm, input, weight, bias, running, results);
-    } else if constexpr (with_cuda) {
-      cudnn_batch_norm(norm, input, weight, bias, running, results);
+    } else {
+      norm.kernels->forward(norm, input, weight, bias, running, results);
     }
   }
   if (!recorded) return output;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "reel/compiler/expr/formula.h"
+#include "reel/runtime/route.h"
 
 // What all norms share: (x - mean) * scale * weight + bias over rows, where scale = 1 / sqrt(variance + eps).
 namespace reel::detail {
@@ -34,6 +35,8 @@ struct RunningStatistics {
   Tensor batches{};  ///< how many came before, on the device; if defined, momentum is divided by this plus 1
 };
 
+struct NormKernels;
+
 struct Normalization {
   const NormFormulas* formulas;
   Shape shape;       ///< the input's, or a view of it
@@ -41,8 +44,22 @@ struct Normalization {
   Shape parameters;  ///< of the same rank: the view of weight and bias that broadcasts to `shape`
   double eps;
   DType dtype;
-  bool by_cudnn = false;
+  const NormKernels* kernels = nullptr;  ///< null for the formulas
 };
+
+/// What a route does in place of the formulas. The mean and the scale that it saves are theirs.
+struct NormKernels {
+  /// `results` are the output and, if they are defined and it is training, the mean and the scale.
+  void (*forward)(const Normalization& norm, const Tensor& input, const Tensor& weight, const Tensor& bias,
+                  const RunningStatistics& running, const TensorList& results);
+  /// The gradients of input, weight and bias in training.
+  TensorList (*backward)(const Normalization& norm, const Tensor& input, const Tensor& grad, const Tensor& weight,
+                         const Tensor& mean, const Tensor& scale);
+};
+
+using BatchNormRoute = Route<const NormKernels*(const Normalization& norm, const Tensor& input, const Tensor& weight,
+                                                const Tensor& bias, const RunningStatistics& running)>;
+inline constinit BatchNormRoute batch_norm_route;
 
 /// The recorded result. The caller has checked the arguments.
 Tensor normalize_rows(const Normalization& norm, const Tensor& input, const Tensor& weight, const Tensor& bias,

@@ -5,6 +5,7 @@
 
 #include "reel/backend/portable/launch.h"
 #include "reel/ops/order/merge_sort.kernel.h"
+#include "reel/ops/order/primitive.h"
 #include "reel/runtime/allocate.h"
 
 namespace reel::detail {
@@ -76,11 +77,13 @@ void radix_sort_rows(const char* op, const SortedRows<Bits>& whole, const Tensor
     return KernelShape{op, ceil_div(count, Batches::tile), 1, Batches::team_size};
   };
   for (int64_t row = 0; row < whole.rows; ++row) {
-    Tensor keys = allocate({whole.length}, sizeof(Bits) == 8 ? int64 : int32, input.device());
-    Tensor order = allocate({whole.length}, int32, input.device());
+    const Tensor keys = allocate({whole.length}, sizeof(Bits) == 8 ? int64 : int32, input.device());
+    const Tensor order = allocate({whole.length}, int32, input.device());
     launch_kernel(shape(whole.length), EncodeKeys<Bits>{whole.coding}, row_of(input, row), keys, order);
-    if constexpr (with_cuda) radix_sort(op, keys, order, 8 * sizeof(Bits));
-    launch_kernel(shape(whole.count), DecodeKeys<Bits>{whole.coding}, row_of(input, row), keys, order,
+    const Tensor sorted_keys = allocate_like(keys);
+    const Tensor sorted_order = allocate_like(order);
+    launch(RadixSort(op, 8 * sizeof(Bits)), {reads(keys), reads(order), writes(sorted_keys), writes(sorted_order)});
+    launch_kernel(shape(whole.count), DecodeKeys<Bits>{whole.coding}, row_of(input, row), sorted_keys, sorted_order,
                   row_of(result.values, row), row_of(result.indices, row));
   }
 }

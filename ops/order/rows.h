@@ -11,7 +11,4 @@ ValuesAndIndices sort_rows(const char* op, const Tensor& input, int64_t count, b
 /// The places of `values` in the rows of `sequence`, or in its only row. Both have the same dtype.
 Tensor search_rows(const char* op, const Tensor& sequence, const Tensor& values, bool right);
 
-/// Sorts a vector of unsigned keys by their lowest `bits`, and the int32 vector `order` with them. For the GPU only.
-void radix_sort(const char* op, Tensor& keys, Tensor& order, int bits);
-
 }  // namespace reel::detail

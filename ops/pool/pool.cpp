@@ -20,11 +20,6 @@ struct Setup {
   Shape input;
   Shape output;
 
-  [[nodiscard]] bool takes_cudnn(Device device) const {
-    if constexpr (with_cuda) return prefers_vendor(device) && cudnn_can_pool(window, input, output);
-    return false;
-  }
-
   [[nodiscard]] DType code_dtype() const { return window.has_few_taps() ? uint8 : int64; }
 };
 
@@ -38,8 +33,6 @@ Tensor compute(const Setup& setup, PoolPass pass, const Tensor& given, const Ten
   const Pool pool(pass, setup.window, setup.format);
   if (source.numel() == 0 || target.numel() == 0) {
     fill_with(target, 0);
-  } else if (!codes.defined() && setup.takes_cudnn(device)) {
-    if constexpr (with_cuda) pool_with_cudnn(pool, source, target);
   } else {
     launch(pool, {reads(source), writes(target), pass == PoolPass::max ? writes(codes) : reads(codes)});
   }
@@ -67,20 +60,8 @@ ValuesAndIndices max_with_codes(const Setup& setup, const Tensor& input, DType c
   return {run(setup, PoolPass::max, input, codes), codes};
 }
 
-// cuDNN's backward pass sends the gradient of a NaN to the wrong element, and loses that of −∞. So the codes are found
-// afterwards, and the own kernel takes it from there.
-Tensor max_through_cudnn(const Setup& setup, const Tensor& input) {
-  return autograd::record(
-      {.name = setup.op, .inputs = {input}, .saved = {input}}, compute(setup, PoolPass::max, input, {}),
-      [setup](const autograd::Backward& backward) -> autograd::Grads {
-        const Tensor codes = max_with_codes(setup, backward.saved(0).detach(), setup.code_dtype()).indices;
-        return {run(setup, PoolPass::max_backward, backward.grad(), codes)};
-      });
-}
-
 Tensor max_of_windows(const Setup& setup, const Tensor& input) {
   if (!is_recorded({input})) return compute(setup, PoolPass::max, input, {});
-  if (setup.takes_cudnn(input.device())) return max_through_cudnn(setup, input);
   return max_with_codes(setup, input, setup.code_dtype()).values;
 }
 

@@ -8,7 +8,8 @@
 namespace reel::detail {
 
 /// Each backward pass is the transpose of the forward pass before it. `select` reads the elements that `max` chose.
-/// `mend_max` corrects cuDNN's maxima, which are the lowest finite number where a window holds only −∞.
+/// `mend_max` adds the codes to maxima that a vendor has found, and corrects those that are the lowest finite number
+/// where a window holds only −∞.
 enum class PoolPass : uint8_t { max, mend_max, select, max_backward, average, average_backward };
 
 constexpr bool is_backward(PoolPass pass) {
@@ -70,8 +71,11 @@ class Pooling {
       const Codes winners = find_maxima(place, source, results);
       if (codes != nullptr) winners.store(codes + item * N);
     } else if constexpr (pass == PoolPass::mend_max) {
-      if (!may_stand_for_infinity(Values::load(target + item * N))) return;
-      find_maxima(place, source, results);
+      const bool is_wrong = may_stand_for_infinity(Values::load(target + item * N));
+      if (!is_wrong && codes == nullptr) return;
+      const Codes winners = find_maxima(place, source, results);
+      if (codes != nullptr) winners.store(codes + item * N);
+      if (!is_wrong) return;
     } else if constexpr (pass == PoolPass::select) {
       select(place, source, Codes::load(codes + item * N), results);
     } else if constexpr (pass == PoolPass::max_backward) {

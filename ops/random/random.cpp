@@ -12,7 +12,7 @@
 #include "reel/ops/creation/factory.h"
 #include "reel/ops/elementwise/require.h"
 #include "reel/ops/random/integers.kernel.h"
-#include "reel/ops/random/sampler.h"
+#include "reel/ops/random/primitive.h"
 #include "reel/tensor/checks.h"
 
 namespace reel {
@@ -21,32 +21,6 @@ using namespace detail;
 using sampler::Law;
 
 namespace {
-
-/// Fills a contiguous float32 tensor with uniform samples on [0, 1), or standard normal ones.
-class Sample final : public PrimitiveOf<Sample> {
- public:
-  explicit Sample(Law law) : law_(law) {}
-
-  [[nodiscard]] const char* name() const override { return law_ == Law::normal ? "randn" : "rand"; }
-  void describe(Key& key) const override { key << law_; }
-
-  [[nodiscard]] PlanPtr prepare_cpu(Operands operands) const override {
-    return make_plan("cpu", 0, [law = law_, count = operands[0].shape().numel()](const Run& run) {
-      sampler::fill_on_cpu(law, run.at<float>(0), count, run.arguments[0], run.arguments[1]);
-    });
-  }
-
-#if REEL_WITH_CUDA
-  [[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override {
-    return make_plan("curand", 0, [law = law_, count = operands[0].shape().numel()](const Run& run) {
-      sampler::fill_on_gpu(law, run.at<float>(0), count, run.arguments[0], run.arguments[1], run.stream);
-    });
-  }
-#endif
-
- private:
-  Law law_;
-};
 
 TensorOptions placement(const RandomOptions& options) {
   return {options.dtype, options.device, options.requires_grad, options.memory_format};

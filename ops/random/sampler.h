@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "reel/backend/portable/philox.kernel.h"
+#include "reel/runtime/argument.kernel.h"
 
 // From random words to samples, for both devices. The logarithm and the sine are polynomials of our own: they vectorise
 // on the CPU, and with every product rounded on its own they give the same bits there as on the GPU.
@@ -62,9 +63,5 @@ REEL_HOST_DEVICE inline Pair sample(uint32_t first, uint32_t second) {
     return {unit_interval(first), unit_interval(second)};
   }
 }
-
-/// These fill `count` contiguous floats with the draw at (seed, offset). The second exists only in a build with CUDA.
-void fill_on_cpu(Law law, float* output, int64_t count, Argument seed, Argument offset);
-void fill_on_gpu(Law law, float* output, int64_t count, Argument seed, Argument offset, void* stream);
 
 }  // namespace reel::detail::sampler

@@ -3,7 +3,7 @@
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/backward.h"
 #include "reel/autograd/record.h"
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/launch.h"
 
 namespace reel::detail::rnn {
 namespace {
@@ -36,14 +36,11 @@ TensorList as_list(const Results& results) {
 
 LayerRun forward_pass(const Spec& spec, const Layer& layer, const Tensor& host_lengths, bool training) {
   const NoGrad no_grad;
-  if constexpr (with_cuda) {
-    const Device device = layer.input.device();
-    const bool wants_cudnn = spec.algorithm != Algorithm::automatic || prefers_vendor(device);
-    if (device.is_cuda() && wants_cudnn) {
-      if (std::optional<LayerRun> pass = cudnn_pass(spec, layer, host_lengths, training)) return std::move(*pass);
-    }
-  }
-  return native_layer(spec, layer, training);
+  const Device device = layer.input.device();
+  std::optional<LayerRun> routed = spec.algorithm == Algorithm::automatic
+                                       ? layer_route(device, spec, layer, host_lengths, training)
+                                       : layer_route.insist(device, spec, layer, host_lengths, training);
+  return routed ? std::move(*routed) : native_layer(spec, layer, training);
 }
 
 /// Gradients that can be differentiated again: the layer runs once more, from recorded ops.

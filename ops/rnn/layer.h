@@ -8,6 +8,7 @@
 
 #include "reel/ops/rnn/cell.kernel.h"
 #include "reel/ops/rnn/rnn.h"
+#include "reel/runtime/route.h"
 
 // One recurrent layer, in one direction or both: the unit that goes on the tape, and that each route implements.
 namespace reel::detail::rnn {
@@ -83,8 +84,10 @@ Results run_layer(const Spec& spec, const Layer& layer, const Tensor& host_lengt
 
 /// Large matrix products around a recurrence over time. It serves every layer, on both devices.
 LayerRun native_layer(const Spec& spec, const Layer& layer, bool training);
-/// Nothing if cuDNN cannot serve.
-std::optional<LayerRun> cudnn_pass(const Spec& spec, const Layer& layer, const Tensor& host_lengths, bool training);
+/// A route that has the layer's Algorithm.
+using LayerRoute =
+    Route<std::optional<LayerRun>(const Spec& spec, const Layer& layer, const Tensor& host_lengths, bool training)>;
+inline constinit LayerRoute layer_route;
 
 /// The same layer from recorded ops, step by step: slow, but with derivatives of every order.
 Results composed_layer(const Spec& spec, const Layer& layer);

@@ -1,6 +1,6 @@
 #include "reel/ops/rnn/lengths.h"
 
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/launch.h"
 #include "reel/tensor/checks.h"
 #include "reel/tensor/dispatch.h"
 

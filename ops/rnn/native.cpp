@@ -1,7 +1,7 @@
 #include "reel/compiler/expr/copy.h"
 #include "reel/ops/linear/gemm.h"
 #include "reel/ops/rnn/recurrence.h"
-#include "reel/runtime/primitive.h"
+#include "reel/runtime/launch.h"
 
 // The own route. The input transform and all gradients of weights are single products over every step at once.
 namespace reel::detail::rnn {
@@ -103,12 +103,22 @@ Tensor by_gate(const Tensor& gates, const Sizes& sizes) {
   return gates.narrow(3, 0, sizes.gate_rows).unflatten(3, {sizes.gate_rows / sizes.hidden, sizes.hidden}).movedim(3, 0);
 }
 
-template <class Way>
-void recur(const Spec& spec, const Sizes& sizes, const Recurrence& recurrence, const Way& way) {
-  if constexpr (with_cuda) {
-    if (sweep_on_chip(spec, sizes, recurrence, way)) return;
-  }
-  recur_in_steps(spec, sizes, recurrence, way);
+void recur(const Spec& spec, const Sizes& sizes, const Recurrence& all, const ForwardRecurrence& forward) {
+  const bool is_done = !all.weight_hr.defined() &&
+                       try_launch(PersistentRecurrence(spec, sizes, false),
+                                  {reads(all.lengths), reads(all.weight_hh), updates(all.gates), reads(forward.bias_ih),
+                                   reads(forward.bias_hh), updates(forward.h), updates(forward.c),
+                                   writes(forward.output), updates(all.old_h), updates(all.extra)});
+  if (!is_done) recur_in_steps(spec, sizes, all, forward);
+}
+
+void recur(const Spec& spec, const Sizes& sizes, const Recurrence& all, const BackwardRecurrence& backward) {
+  const bool is_done = !all.weight_hr.defined() &&
+                       try_launch(PersistentRecurrence(spec, sizes, true),
+                                  {reads(all.lengths), reads(all.weight_hh), reads(all.gates), reads(all.old_h),
+                                   reads(all.extra), reads(backward.d_output), updates(backward.dh),
+                                   updates(backward.dc), updates(backward.d_gates), updates(backward.d_hidden_gates)});
+  if (!is_done) recur_in_steps(spec, sizes, all, backward);
 }
 
 Layer native_backward(const Spec& spec, const Layer& layer, const TensorList& reserve, const Results& gradients,

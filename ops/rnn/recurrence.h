@@ -1,13 +1,14 @@
 #pragma once
 
 #include "reel/ops/rnn/layer.h"
+#include "reel/runtime/launch.h"
 
 // The part of a layer that is sequential. What is not, native_layer() does before and after in large matrix products.
 // Tensors are [directions, steps, batch, ...], or [directions, batch, ...] if they hold one step, and weights are
 // [directions, ...]. Rows and columns may be padded with zeros, so widths come from Sizes.
 namespace reel::detail::rnn {
 
-/// What both sweeps work with. The forward recurrence fills those of the last three that are present.
+/// What both directions of time work with. The forward recurrence fills those of the last three that are present.
 struct Recurrence {
   Tensor lengths{};
   Tensor weight_hh{};
@@ -41,10 +42,20 @@ void recur_in_steps(const Spec& spec, const Sizes& sizes, const Recurrence& recu
 void recur_in_steps(const Spec& spec, const Sizes& sizes, const Recurrence& recurrence,
                     const BackwardRecurrence& backward);
 
-/// One kernel for all steps, which keeps weight_hh on the GPU's chip. False if the layer is not one that it takes.
-bool sweep_on_chip(const Spec& spec, const Sizes& sizes, const Recurrence& recurrence,
-                   const ForwardRecurrence& forward);
-bool sweep_on_chip(const Spec& spec, const Sizes& sizes, const Recurrence& recurrence,
-                   const BackwardRecurrence& backward);
+/// All steps in one persistent kernel, which keeps weight_hh in registers and shared memory. Its operands are the views
+/// of persistent_forward or persistent_backward.
+struct PersistentRecurrence final : PrimitiveOf<PersistentRecurrence> {
+  PersistentRecurrence(const Spec& layer, const Sizes& layer_sizes, bool backward)
+      : spec(layer), sizes(layer_sizes), is_backward(backward) {}
+
+  [[nodiscard]] const char* name() const override { return is_backward ? "rnn_persistent_backward" : "rnn_persistent"; }
+  void describe(Key& key) const override {
+    key << spec.cell << spec.clip.min << spec.clip.max << sizes.hidden << is_backward;
+  }
+
+  Spec spec;
+  Sizes sizes;
+  bool is_backward;
+};
 
 }  // namespace reel::detail::rnn

@@ -1,11 +1,14 @@
 #pragma once
 
 #include "reel/compiler/expr/formula.h"
+#include "reel/runtime/route.h"
 
 namespace reel::detail {
 
-/// The recorded softmax or log_softmax over `dims`, or an undefined tensor if cuDNN cannot take this layout.
-/// `gradient` maps the output and its gradient to the input's, and serves under create_graph.
-Tensor cudnn_softmax(const Tensor& input, const Dims& dims, bool logarithm, const Formula& gradient);
+/// Gives the recorded softmax or log_softmax of `input` as `dtype`. `gradient` maps the output and its gradient to the
+/// input's, and serves under create_graph.
+using SoftmaxRoute =
+    Route<Tensor(const Tensor& input, DType dtype, const Dims& dims, bool logarithm, const Formula& gradient)>;
+inline constinit SoftmaxRoute softmax_route;
 
 }  // namespace reel::detail

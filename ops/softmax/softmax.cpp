@@ -46,17 +46,10 @@ Tensor by_formula(const Formula& formula, const Rows& rows) {
   return apply(formula, {rows.input}, {.dtype = rows.dtype, .over = rows.dims});
 }
 
-/// Undefined unless cuDNN is preferred and can do it.
-Tensor by_vendor([[maybe_unused]] const Rows& rows, [[maybe_unused]] bool logarithm) {
-  if constexpr (with_cuda) {
-    if (prefers_vendor(rows.input.device())) {
-      static const Formula plain("softmax_backward", [](Value y, Value grad) { return softmax_gradient(y, grad); });
-      static const Formula log("log_softmax_backward",
-                               [](Value y, Value grad) { return log_softmax_gradient(y, grad); });
-      return cudnn_softmax(rows.input.to(rows.dtype), rows.dims, logarithm, logarithm ? log : plain);
-    }
-  }
-  return {};
+Tensor by_route(const Rows& rows, bool logarithm) {
+  static const Formula plain("softmax_backward", [](Value y, Value grad) { return softmax_gradient(y, grad); });
+  static const Formula log("log_softmax_backward", [](Value y, Value grad) { return log_softmax_gradient(y, grad); });
+  return softmax_route(rows.input.device(), rows.input, rows.dtype, rows.dims, logarithm, logarithm ? log : plain);
 }
 
 }  // namespace
@@ -66,7 +59,7 @@ Tensor softmax(const Tensor& input, const Dims& dims, const DTypeOptions& option
       "softmax", [](Value x) { return probabilities(x); },
       [](Value /*x*/, Value y, Value grad) { return softmax_gradient(y, grad); });
   const Rows rows = rows_of("softmax", input, dims, options);
-  const Tensor result = by_vendor(rows, false);
+  const Tensor result = by_route(rows, false);
   return result.defined() ? result : by_formula(formula, rows);
 }
 
@@ -75,7 +68,7 @@ Tensor log_softmax(const Tensor& input, const Dims& dims, const DTypeOptions& op
       "log_softmax", [](Value x) { return log_probabilities(x); },
       [](Value /*x*/, Value y, Value grad) { return log_softmax_gradient(y, grad); });
   const Rows rows = rows_of("log_softmax", input, dims, options);
-  const Tensor result = by_vendor(rows, true);
+  const Tensor result = by_route(rows, true);
   return result.defined() ? result : by_formula(formula, rows);
 }
 

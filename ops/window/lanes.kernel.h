@@ -38,7 +38,7 @@ void store_rounded(T* address, const Math<T> (&values)[N]) {
   rounded.store(address);
 }
 
-/// What a kernel does with its results, unless it is given an epilogue.
+/// What a kernel does with its results, unless a store is fused into it.
 struct StoreRounded {
   template <class T, class Int, int N>
   void operator()(T* target, Int offset, const Math<T> (&values)[N]) const {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "support/testing.h"
+#include "replays.h"
 
 using namespace reel;
 
@@ -60,10 +60,6 @@ std::vector<Tensor> random_program(unsigned seed, const std::vector<Tensor>& wei
   return results;
 }
 
-int64_t launches_of(const std::string& description) {
-  return std::count(description.begin(), description.end(), '\n') - 1;
-}
-
 }  // namespace
 
 DEVICE_TEST("random programs give the same results and gradients fused and unfused") {
@@ -80,9 +76,14 @@ DEVICE_TEST("random programs give the same results and gradients fused and unfus
       const Tensor state = randn({4, 6, 8}, {.dtype = float64});
       auto step = capture([&] { return random_program(seed, weights, state); }, {.fuse = fuse});
       for (int call = 0; call < 4; ++call) outcomes[fuse] = step();
-      outcomes[fuse].push_back(state);
+      outcomes[fuse].push_back(state.clone());
       REQUIRE(step.replays() == 2);
-      launches[fuse] += launches_of(step.describe());
+      const detail::Program program = testing::program_of([&] { return random_program(seed, weights, state); }, fuse);
+      launches[fuse] += std::ssize(program.nodes);
+
+      detail::Cores cores;
+      const std::string text = to_text(program, {.shows_ops = false, .cores = &cores});
+      CHECK_EQ(to_text(parse_program(text, cores), {.shows_ops = false}), text);
     }
     for (size_t i = 0; i < outcomes[0].size(); ++i) CHECK_CLOSE(outcomes[1][i], outcomes[0][i], 1e-9);
   }
@@ -106,6 +107,6 @@ DEVICE_TEST("batch norm, add and ReLU become one launch in each direction, and r
   const std::vector<Tensor> fused = fast(skip, gradient);
   const std::vector<Tensor> eager = block(skip, gradient);
   for (size_t i = 0; i < eager.size(); ++i) CHECK_CLOSE(fused[i], eager[i], 1e-3);
-  INFO(fast.describe());
-  CHECK(launches_of(fast.describe()) <= 2);
+  const detail::Program program = testing::program_of([&] { return block(skip, gradient); });
+  CHECK_MESSAGE(program.nodes.size() <= 2, to_text(program));
 }

@@ -1,3 +1,4 @@
+#include "reel/ops/linear/primitive.h"
 #include "replays.h"
 
 using namespace reel;
@@ -21,8 +22,14 @@ DEVICE_TEST("temporaries use the memory of gradients that are not written yet") 
     for (size_t i = 0; i < expected.size(); ++i)
       CHECK(allclose(model.parameters()[i].grad(), expected[i], {.atol = 1e-3}));
   }
-  const double activations_mib = 8.0 * static_cast<double>(x.nbytes()) / (1 << 20);
-  if (default_device().is_cpu()) CHECK_MESSAGE(temporaries_mib(step.describe()) < activations_mib / 2, step.describe());
+  if (default_device().is_cuda()) return;  // It spends memory on not sharing small buffers.
+  detail::capture::Trace trace = trace_of([&] {
+    body();
+    return Results();
+  });
+  optimize(trace.program, true);
+  trace.bindings.complete(trace.program);
+  CHECK(arena_bytes(trace.program, trace.bindings.gradients) < 8 * x.nbytes() / 2);
 }
 
 DEVICE_TEST("a large gradient waits until activations have been freed") {
@@ -31,15 +38,22 @@ DEVICE_TEST("a large gradient waits until activations have been freed") {
   const Tensor layer = randn({256, 256}).div(16);
   const Tensor head = randn({2048, 256}).div(16).requires_grad_();
   const Tensor labels = randint(2048, {rows});
-  const std::string launches = replayed_launches(
+  const detail::Program program = replayed(
       [&] {
         Tensor hidden = x;
         for (int i = 0; i < 16; ++i) hidden = linear(hidden, layer).tanh();
         return autograd::grad({cross_entropy(linear(hidden, head), labels)}, {x, head});
       },
       1e-5);
-  const size_t head_gradient = launches.find("gemm float32 [2048, 256]");
-  CHECK_MESSAGE((head_gradient != std::string::npos && head_gradient > launches.find("tanh_backward")), launches);
+  INFO(to_text(program));
+  const auto writes_head_gradient = [&](const detail::Node& node) {
+    return std::ranges::count(node.uses(), program.results[1].buffer, &detail::Use::buffer) > 0;
+  };
+  // The forward pass has 17 products, and the first of the backward pass finds the last hidden layer's gradient.
+  const auto products_before =
+      std::count_if(program.nodes.begin(), std::ranges::find_if(program.nodes, writes_head_gradient),
+                    std::mem_fn(&detail::Node::is<detail::MatrixProduct>));
+  CHECK(products_before > 18);
   // The activations take 4 MiB, and the logits and the head's gradient 2 each.
-  if (default_device().is_cpu()) CHECK_MESSAGE(temporaries_mib(launches) < 7, launches);
+  if (default_device().is_cpu()) CHECK(arena_bytes(program) < 7 << 20);
 }

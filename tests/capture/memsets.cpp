@@ -2,7 +2,8 @@
 #include <cuda_runtime_api.h>
 #include <reel/reel.h>
 
-#include "reel/runtime/primitive.h"
+#include "reel/compiler/select/kernel.h"
+#include "reel/runtime/launch.h"
 #include "support/testing.h"
 
 using namespace reel;
@@ -14,12 +15,14 @@ class SetToSeven final : public PrimitiveOf<SetToSeven> {
  public:
   [[nodiscard]] const char* name() const override { return "memset"; }
   void describe(Key& /*key*/) const override {}
-  [[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override {
+  [[nodiscard]] PlanPtr prepare(Uses operands) const {
     return make_plan("cuda", 0, [bytes = static_cast<size_t>(operands[0].shape().numel())](const Run& run) {
       CHECK_EQ(cudaMemsetAsync(run.data[0], 7, bytes, static_cast<cudaStream_t>(run.stream)), cudaSuccess);
     });
   }
 };
+
+const Register<SetToSeven> kernel({.name = "test", .platform = Platform::cuda, .build = prepare_core<SetToSeven>});
 
 }  // namespace
 

@@ -1,7 +1,17 @@
+#include "reel/compiler/ir/lower.h"
+#include "reel/compiler/select/kernel.h"
+#include "reel/ops/conv/primitive.h"
+#include "reel/ops/linear/primitive.h"
+#include "reel/ops/lrn/primitive.h"
+#include "reel/ops/pool/primitive.h"
 #include "replays.h"
 
 using namespace reel;
 using namespace reel::testing;
+using detail::MatrixProduct;
+using detail::Node;
+using detail::Port;
+using detail::Program;
 
 namespace {
 
@@ -12,22 +22,23 @@ Tensor images(const Shape& shape, DType dtype, MemoryFormat format = channels_la
 /// A model that is trained under Autocast, by a step that may be captured.
 struct Training {
   Training(bool fuse, DType dtype)
-      : step(capture(std::function([this, dtype](const Tensor& x) {
-                       optimizer.zero_grad();
-                       const Autocast autocast(dtype);
-                       const Tensor loss = model(x + embedding(arange(x.size(0)), table.to(dtype))).square().mean();
-                       scaler.scale(loss).backward();
-                       scaler.step(optimizer);
-                       scaler.update();
-                       return loss;
-                     }),
-                     {.fuse = fuse})) {}
+      : eager([this, dtype](const Tensor& x) {
+          optimizer.zero_grad();
+          const Autocast autocast(dtype);
+          const Tensor loss = model(x + embedding(arange(x.size(0)), table.to(dtype))).square().mean();
+          scaler.scale(loss).backward();
+          scaler.step(optimizer);
+          scaler.update();
+          return loss;
+        }),
+        step(capture(eager, {.fuse = fuse})) {}
 
   nn::Sequential model{nn::Linear(33, 64), nn::Tanh(), nn::Linear(64, 5)};
   /// The CPU multiplies half types in float32, so only this is read in a half type there.
   Tensor table = randn({8, 33}, {.requires_grad = true});
   optim::SGD optimizer{{table, model.parameters()[0], model.parameters()[1], model.parameters()[2]}, {.lr = 0.5}};
   GradScaler scaler{{.init_scale = 4}};
+  std::function<Tensor(const Tensor&)> eager;
   Captured<std::function<Tensor(const Tensor&)>> step;
 };
 
@@ -41,19 +52,23 @@ DEVICE_TEST("ReLU and GELU move into a matrix product") {
     const Tensor gradient = randn({96, 128}, {.dtype = dtype});
     const double tolerance = dtype == float32 ? 1e-5 : 1e-2;
     for (const Tensor& bias : {Tensor(), randn({128}, {.dtype = dtype})}) {
-      const std::string launches = replayed_launches(
-          [&] { return with_gradients(relu(linear(x, weight, bias)), {x, weight}, gradient); }, tolerance);
+      const auto rectified = [&] { return with_gradients(relu(linear(x, weight, bias)), {x, weight}, gradient); };
+      const Program program = replayed(rectified, tolerance);
       const auto smooth = [&] { return gelu(linear(x, weight, bias), {.approximate = "tanh"}); };
-      const std::string training =
-          replayed_launches([&] { return with_gradients(smooth(), {x, weight}, gradient); }, tolerance);
-      const std::string inference = replayed_launches([&] { return Results{smooth()}; }, tolerance);
-      // The CPU multiplies half types in float32, so there the activation joins the cast.
-      if (dtype == float32 || default_device().is_cuda()) CHECK_HAS(launches, "gemm + relu");
-      if (dtype == float32) CHECK_LACKS(training, "gemm + gelu");
-      if (dtype == float32 || default_device().is_cpu()) continue;
-      CHECK_HAS(training, "gemm + gelu");
-      CHECK_HAS(inference, "gemm + gelu");
-      CHECK_LACKS(replayed_launches([&] { return Results{gelu(linear(x, weight, bias))}; }, tolerance), "gemm + gelu");
+      const Program training = replayed([&] { return with_gradients(smooth(), {x, weight}, gradient); }, tolerance);
+      const Program inference = replayed([&] { return Results{smooth()}; }, tolerance);
+      if (default_device().is_cpu()) {
+        // It runs any store after the product. It multiplies half types in float32, so there the activation joins the
+        // cast.
+        if (dtype == float32) CHECK_EQ(stores_of<MatrixProduct>(inference), 1);
+        if (dtype == float32 && REEL_WITH_CUDA) CHECK_EQ(stores_of<MatrixProduct>(program_for_gpu(rectified)), 1);
+        continue;
+      }
+      CHECK_EQ(stores_of<MatrixProduct>(program), 1);
+      CHECK_EQ(stores_of<MatrixProduct>(training), dtype == float32 ? 0 : 1);
+      CHECK_EQ(stores_of<MatrixProduct>(inference), dtype == float32 ? 0 : 1);
+      CHECK_EQ(stores_of<MatrixProduct>(replayed([&] { return Results{gelu(linear(x, weight, bias))}; }, tolerance)),
+               0);
     }
   }
 }
@@ -66,16 +81,23 @@ DEVICE_TEST("ReLU moves into a convolution, and its gradient into those of LRN a
     const Tensor second = randn({12, 16, 1, 1}).div(4).requires_grad_();
     const Tensor bias = randn({16}, {.requires_grad = true});
     const Tensor gradient = randn({4, 12, 5, 5}).contiguous(format);
-    const std::string launches = replayed_launches(
-        [&] {
-          const Tensor normalized = local_response_norm(relu(conv2d(x, first, bias)), 5, {.alpha = 0.5});
-          const Tensor y = max_pool2d(relu(conv2d(normalized, second)), 3, {.stride = 2}).tanh();
-          return with_gradients(y, {x, first, second, bias}, gradient);
-        },
-        1e-4);
-    for (const char* fused : {"conv_forward + relu", "max_pool + tanh", "max_pool_backward + relu_backward",
-                              "local_response_norm + relu_backward"}) {
-      CHECK_HAS(launches, fused);
+    const auto body = [&] {
+      const Tensor normalized = local_response_norm(relu(conv2d(x, first, bias)), 5, {.alpha = 0.5});
+      const Tensor y = max_pool2d(relu(conv2d(normalized, second)), 3, {.stride = 2}).tanh();
+      return with_gradients(y, {x, first, second, bias}, gradient);
+    };
+    CHECK_EQ(stores_of<detail::Convolution>(replayed(body, 1e-4)), 2);
+    if (!REEL_WITH_CUDA) continue;
+    const Program program = program_for_gpu(body);
+    INFO(to_text(program));
+    CHECK_EQ(stores_of<detail::Convolution>(program), 2);
+    CHECK_EQ(stores_of<detail::Pool>(program), 2);
+    CHECK_EQ(stores_of<detail::Lrn>(program), 1);
+    for (const Node& node : program.nodes) {
+      if (!node.is<detail::Pool>() && !node.is<detail::Lrn>()) continue;
+      const detail::NodeLaunch call(node);
+      const Node lowered = lower(*call.primitive, call.uses, call.device);
+      CHECK(kernels_for(lowered).at(0)->build(lowered) != nullptr);
     }
   }
 }
@@ -96,7 +118,7 @@ DEVICE_TEST("an activation in an epilogue passes NaN on") {
   }
 }
 
-DEVICE_TEST("a residual block keeps its ReLU's mask as bits, and goes back in one expression") {
+DEVICE_TEST("a residual block keeps its ReLU's mask as bits, and its backward pass is one map") {
   for (const auto& [channels, size, format, has_bits] :
        {std::tuple(32, 24, channels_last, true), {6, 28, contiguous_format, true}, {12, 7, channels_last, false}}) {
     for (const DType dtype : {bfloat16, float32}) {
@@ -105,7 +127,7 @@ DEVICE_TEST("a residual block keeps its ReLU's mask as bits, and goes back in on
       const Tensor weight = randn({channels}, {.requires_grad = true});
       const Tensor gradient = randn_like(x);
       const Tensor other_gradient = randn_like(x);
-      const std::string launches = replayed_launches(
+      const Program program = replayed(
           [&] {
             const Tensor y = relu(batch_norm(x, {}, {}, weight, {}, {.training = true}) + skip);
             const Tensor flipped = y.flip(0);  // It keeps the two directions apart, as a convolution would.
@@ -115,8 +137,13 @@ DEVICE_TEST("a residual block keeps its ReLU's mask as bits, and goes back in on
             return results;
           },
           dtype == float32 ? 1e-5 : 5e-3);
-      CHECK_MESSAGE((launches.find("batch_norm + add + relu + mask") != std::string::npos) == has_bits, launches);
-      CHECK_HAS(launches, "add + relu_backward + batch_norm_backward");
+      INFO(to_text(program));
+      REQUIRE(count_of<detail::Map>(program) == 2);
+      CHECK_EQ(std::ranges::any_of(program.nodes.front().map.outputs, &Port::is_packed), has_bits);
+      CHECK_EQ(
+          std::ranges::any_of(program.nodes,
+                              [](const Node& node) { return std::ranges::any_of(node.map.inputs, &Port::is_packed); }),
+          has_bits);
     }
   }
 }
@@ -124,13 +151,13 @@ DEVICE_TEST("a residual block keeps its ReLU's mask as bits, and goes back in on
 DEVICE_TEST("an addition joins the batch norm that follows it") {
   const Tensor a = randn({16, 32, 24, 24}).add(1000).contiguous(channels_last);
   const Tensor b = randn_like(a);
-  const std::string launches = replayed_launches(
+  const Program program = replayed(
       [&] {
         const Tensor sum = a + b;
         return Results{sum, batch_norm(sum, {}, {}, {}, {}, {.training = true})};
       },
       1e-3);
-  CHECK_HAS(launches, ": 1 launches");
+  CHECK_EQ(program.nodes.size(), 1);
 }
 
 DEVICE_TEST("cross-entropy finds its gradient in the same kernel, and writes it over the logits") {
@@ -139,14 +166,16 @@ DEVICE_TEST("cross-entropy finds its gradient in the same kernel, and writes it 
     const Tensor weight = randn({classes, 8});
     const Tensor labels = randint(classes, {64});
     labels.narrow(0, 0, 5).fill_(-100);
-    const std::string launches = replayed_launches(
+    const Program program = replayed(
         [&] {
           const Tensor loss = cross_entropy(linear(x, weight), labels, {.label_smoothing = classes == 10 ? 0.1 : 0});
           return Results{loss, autograd::grad({loss}, {x})[0]};
         },
         1e-5);
-    CHECK_HAS(launches, "cross_entropy + fill + cross_entropy_backward");
-    if (default_device().is_cpu()) CHECK(temporaries_mib(launches) < 0.1 + 64.0 * classes * 4 / (1 << 20));
+    INFO(to_text(program));
+    const auto is_over_logits = [&](const Node& node) { return node.map.shape == Shape{64, classes}; };
+    CHECK_EQ(std::ranges::count_if(program.nodes, is_over_logits), 1);
+    if (default_device().is_cpu()) CHECK(arena_bytes(program) < 100'000 + 64 * classes * 4);
   }
 }
 
@@ -167,8 +196,11 @@ DEVICE_TEST("the optimizer writes the next step's low-precision weights, which f
       run.step(full({8, 33}, INFINITY));  // The scaler skips this one.
       train(8, 1);
       if (!fuse) continue;
-      CHECK_HAS(run.step.describe(), "sgd_step + copy");
-      CHECK_LACKS(run.step.describe(), fmt::format("  copy {} [8, 33]\n  embedding", dtype));
+      const Program program = program_of([&] { return Results{run.eager(ones({8, 33}))}; });
+      const auto casts_table = [&](const Node& cast) {
+        return cast.map.shape == run.table.shape() && cast.map.outputs[0].dtype == dtype;
+      };
+      CHECK_MESSAGE(std::ranges::count_if(program.refreshes, casts_table) == 1, to_text(program));
     }
     CHECK_CLOSE(stack(outcomes[1]), stack(outcomes[0]), 2e-3);
   }
@@ -191,19 +223,37 @@ DEVICE_TEST("a matrix product writes straight into the result of cat") {
   const Tensor wide = randn({24, 32});
   const Tensor odd = randn({5, 32});
   const auto joined = [&](const Tensor& last, int64_t dim) {
-    return replayed_launches([&] { return Results{cat({linear(x, wide), linear(-x, wide), linear(x, last)}, dim)}; },
-                             1e-5);
+    return replayed([&] { return Results{cat({linear(x, wide), linear(-x, wide), linear(x, last)}, dim)}; }, 1e-5);
   };
-  CHECK_LACKS(joined(wide, 0), "  copy");
-  CHECK_LACKS(joined(wide, 2), "  copy");
-  CHECK_LACKS(joined(wide, 1), "gemm + copy");  // Its rows would need two strides.
-  CHECK_LACKS(joined(odd, 2), "gemm + copy");   // Its rows would not be aligned.
+  CHECK_EQ(stores_of<MatrixProduct>(joined(wide, 0)), 3);
+  CHECK_EQ(stores_of<MatrixProduct>(joined(wide, 2)), 3);
+  CHECK_EQ(stores_of<MatrixProduct>(joined(wide, 1)), 0);  // Its rows would need two strides.
+  CHECK_EQ(stores_of<MatrixProduct>(joined(odd, 2)), 0);   // Its rows would not be aligned.
+}
+
+DEVICE_TEST("a matrix product takes bias and ReLU, and also writes into the result of cat") {
+  const Tensor x = randn({48, 32});
+  const nn::Linear left(32, 24);
+  const nn::Linear right(32, 40);
+  const NoGrad no_grad;
+  for (const bool is_timed : {false, true}) {
+    use_deterministic_algorithms(!is_timed);
+    const Program program = replayed([&] { return Results{cat({relu(left(x)), relu(right(x))}, 1)}; }, 1e-5);
+    INFO(to_text(program));
+    REQUIRE_EQ(program.nodes.size(), 2);
+    for (const Node& node : program.nodes) {
+      REQUIRE((node.is<MatrixProduct>() && node.stores.size() == 1));
+      CHECK(node.operands[MatrixProduct::bias].defined());
+      CHECK(node.stores[0].region.computes(expr::relu));
+      CHECK_EQ(node.stores[0].target().buffer, program.results[0].buffer);
+    }
+  }
 }
 
 DEVICE_TEST("a copy stays if its destination is in use until then") {
   const Tensor x = randn({16, 16});
   for (const bool is_read : {false, true}) {
-    const std::string launches = replayed_launches(
+    const Program program = replayed(
         [&] {
           Tensor both = ones({16, 32});
           const Tensor product = x.matmul(x);
@@ -212,7 +262,7 @@ DEVICE_TEST("a copy stays if its destination is in use until then") {
           return Results{both, other};
         },
         1e-5);
-    CHECK_LACKS(launches, "gemm + copy");
+    CHECK_EQ(stores_of<MatrixProduct>(program), 0);
   }
 }
 
@@ -230,7 +280,22 @@ GPU_TEST("attention writes the gradients of a packed query, key and value into o
       for (Tensor& part : parts) part = part.transpose(1, 2);
       return scaled_dot_product_attention(parts[0], parts[1], parts[2], {.is_causal = true, .enable_gqa = true});
     };
-    const std::string launches = replayed_launches([&] { return with_gradients(attend(), {packed}, gradient); }, 1e-6);
-    CHECK_HAS(launches, "attention_backward + copy");
+    const Program program = replayed([&] { return with_gradients(attend(), {packed}, gradient); }, 1e-6);
+    CHECK_MESSAGE(std::ranges::any_of(program.nodes, [](const Node& node) { return node.stores.size() == 3; }),
+                  to_text(program));
   }
+}
+
+DEVICE_TEST("a replay makes a range check whose result nothing reads") {
+  const Tensor table = randn({4, 3});
+  auto lookup = capture([&](const Tensor& index) { (void)embedding(index, table); });
+  auto loss = capture([&](const Tensor& labels) { (void)cross_entropy(table, labels); });
+  const Tensor good = tensor({0, 1, 2, 1});
+  const Tensor bad = tensor({0, 1, 7, 1});
+  for (int call = 0; call < 3; ++call) {
+    lookup(good);
+    loss(good);
+  }
+  CHECK_REFUSES((lookup(bad), synchronize()), "index 7");
+  CHECK_REFUSES((loss(bad), synchronize()), "index 7");
 }

@@ -1,5 +1,4 @@
 # Compiles the C++ in the manual. scripts/check-package also runs the pages' whole programs.
-find_package(Python3 COMPONENTS Interpreter)
 if(NOT Python3_FOUND)
   message(STATUS "reel: without Python, the code in docs/ is not compiled")
   return()

@@ -3,7 +3,7 @@ file(GLOB harnesses CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp
 list(REMOVE_ITEM harnesses input.cpp)
 
 add_library(reel_fuzz_input OBJECT input.cpp ../io/scratch.cpp)
-target_link_libraries(reel_fuzz_input PUBLIC reel::reel ZLIB::ZLIB)
+target_link_libraries(reel_fuzz_input PUBLIC reel_internal ZLIB::ZLIB)
 target_include_directories(reel_fuzz_input PUBLIC ${PROJECT_SOURCE_DIR}/examples ${PROJECT_SOURCE_DIR}/tests)
 reel_enable_warnings(reel_fuzz_input)
 

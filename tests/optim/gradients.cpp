@@ -7,6 +7,7 @@
 #include "reel/optim/ema.h"
 #include "reel/optim/grad_scaler.h"
 #include "reel/optim/optimizers.h"
+#include "support/launch_checks.h"
 
 namespace reel::testing {
 namespace {
@@ -175,7 +176,7 @@ DEVICE_TEST("EMA averages in float32, lends its values and resumes") {
 /// Has NVRTC compile the GPU's kernel for each launch, which needs no GPU.
 struct CompileForGpu : detail::Observer {
   void on_launch(const detail::Launch& launch) override {
-    CHECK(launch.primitive.prepare_cuda(launch.operands) != nullptr);
+    CHECK_EQ(compile_for_gpu(launch.primitive, launch.operands), 1);
     proceed(launch);
   }
 };

@@ -175,7 +175,8 @@ struct Replay : detail::Observer {
   }
   void again() {
     for (detail::HostValue& value : values) value.bits = value.source->next();
-    detail::execute({*primitive, operands, values, default_device()});
+    const detail::ObserverScope unobserved(nullptr);
+    detail::launch({*primitive, operands, values, default_device()});
   }
 };
 

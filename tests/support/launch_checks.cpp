@@ -5,6 +5,8 @@
 #include <typeinfo>
 
 #include "reel/compiler/expr/copy.h"
+#include "reel/compiler/ir/lower.h"
+#include "reel/compiler/select/kernel.h"
 
 namespace reel::testing {
 namespace {
@@ -83,14 +85,15 @@ void OverrunCheck::on_launch(const detail::Launch& launch) {
   }
 }
 
+int compile_for_gpu(const detail::Primitive& primitive, detail::Operands operands) {
+  const detail::Node node = detail::lower(primitive, uses_of(operands), Device::cuda());
+  int built = 0;
+  for (const detail::Kernel* kernel : kernels_for(node)) built += !kernel->is_vendors && kernel->build(node) ? 1 : 0;
+  return built;
+}
+
 void CompileCheck::on_launch(const detail::Launch& launch) {
-  const std::string_view type = typeid(launch.primitive).name();
-  const std::string_view name = launch.primitive.name();
-  const bool has_own_epilogue =
-      type.ends_with("WithEpilogueE") && !name.starts_with("gemm") && !name.starts_with("conv");
-  const bool is_compiled = type.ends_with("ExpressionE") || type.ends_with("14PortableKernelE") ||
-                           type.ends_with("MultiTensorPrimitiveE") || has_own_epilogue;
-  if (detail::with_cuda && is_compiled) (void)launch.primitive.prepare_cuda(launch.operands);
+  compile_for_gpu(launch.primitive, launch.operands);
   proceed(launch);
 }
 

@@ -17,6 +17,9 @@ class OverrunCheck : public detail::Observer {
   void on_launch(const detail::Launch& launch) override;
 };
 
+/// Builds each GPU kernel that accepts the launch, but for vendor calls, and returns their number. That needs no GPU.
+int compile_for_gpu(const detail::Primitive& primitive, detail::Operands operands);
+
 /// Compiles the GPU kernels of what runs on the CPU, but for vendor calls. That needs no GPU.
 class CompileCheck : public detail::Observer {
   void on_launch(const detail::Launch& launch) override;

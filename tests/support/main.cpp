@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "reel/compiler/passes/pipeline.h"
 #include "reel/tensor/device.h"
 #include "reel/tensor/generator.h"
 #include "reel/tensor/memory.h"
@@ -51,6 +52,7 @@ int main(int argc, char** argv) {
     fmt::print("skipped: there is no GPU\n");
     return skipped;
   }
+  reel::detail::verify_after_each_pass();
   const char* parents_device = std::getenv("REEL_TEST_DEVICE");  // for a Child
   const reel::DefaultDevice device(parents_device != nullptr ? parents_device : "cpu");
   return doctest::Context(argc, argv).run();

@@ -4,6 +4,7 @@
 #include "reel/backend/cuda/cudnn.h"
 
 #include "reel/autograd/apply.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/activation/routes.h"
 #include "reel/ops/operands.h"
 #include "reel/runtime/allocate.h"
@@ -26,7 +27,7 @@ struct Traits {
   Formula gradient;
 };
 
-const Traits& traits_of(VendorActivation kind) {
+const Traits& traits_of(Activation kind) {
   const auto row = [](const char* name, const char* backward_name, cudnnActivationMode_t mode, double coefficient,
                       bool reads_input, Value (*gradient)(Value, Value, Value)) {
     const auto traced = [gradient](Value x, Value y, Value grad) { return gradient(x, y, grad); };
@@ -51,14 +52,14 @@ const Traits& traits_of(VendorActivation kind) {
 /// Forward: x, y. Backward: x, y, the gradient of y, that of x. All are dense and have the same strides.
 class CudnnActivation final : public PrimitiveOf<CudnnActivation> {
  public:
-  CudnnActivation(VendorActivation kind, bool backward) : kind_(kind), backward_(backward) {}
+  CudnnActivation(Activation kind, bool backward) : kind_(kind), backward_(backward) {}
 
   [[nodiscard]] const char* name() const override {
     return backward_ ? traits_of(kind_).backward_name : traits_of(kind_).name;
   }
   void describe(Key& key) const override { key << kind_ << backward_; }
 
-  [[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override {
+  [[nodiscard]] PlanPtr prepare(Uses operands) const {
     (void)cuda::cudnn();
     const Traits& traits = traits_of(kind_);
     ActivationDescriptor activation;
@@ -86,13 +87,14 @@ class CudnnActivation final : public PrimitiveOf<CudnnActivation> {
   }
 
  private:
-  VendorActivation kind_;
+  Activation kind_;
   bool backward_;
 };
 
-}  // namespace
+const Register<CudnnActivation> kernel(
+    {.name = "cudnn", .platform = Platform::cuda, .is_vendors = true, .build = prepare_core<CudnnActivation>});
 
-Tensor cudnn_activation(VendorActivation kind, const Tensor& input) {
+Tensor cudnn_activation(Activation kind, const Tensor& input) {
   const Layout& layout = layout_of(input);
   if (!input.is_floating_point() || !is_dense(layout) || !cuda::fits_descriptor(layout)) return {};
   const Tensor output = allocate_like(input);
@@ -106,12 +108,14 @@ Tensor cudnn_activation(VendorActivation kind, const Tensor& input) {
         const Tensor y = pass.saved(1);
         const Tensor& grad = pass.grad();
         // cuDNN does not say what its clipped ReLU does at the bound, where the gradient must be 0.
-        if (is_grad_enabled() || kind == VendorActivation::relu6)
-          return {apply(traits_of(kind).gradient, {x, y, grad})};
+        if (is_grad_enabled() || kind == Activation::relu6) return {apply(traits_of(kind).gradient, {x, y, grad})};
         const Tensor result = allocate_like(y);
         launch(CudnnActivation(kind, true), {reads(x), reads(y), reads(laid_out_like(y, grad)), writes(result)});
         return {result};
       });
 }
 
+const ActivationRoute::Registration route(activation_route, Tier::on_request, cudnn_activation);
+
+}  // namespace
 }  // namespace reel::detail

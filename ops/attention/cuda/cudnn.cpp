@@ -1,9 +1,11 @@
 #include "reel/backend/cuda/cudnn.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <vector>
 
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/attention/cuda/primitive.h"
 #include "reel/ops/attention/routes.h"
 
@@ -38,21 +40,37 @@ std::shared_ptr<const cuda::AttentionGraph> FusedAttention::graph() const {
   return graphs.emplace(std::move(words), cuda::AttentionGraph::build(problem_, pass_, cuda::cudnn())).first->second;
 }
 
-std::shared_ptr<const Primitive> FusedAttention::writing_to(size_t result, const Layout& layout) const {
-  using enum cuda::AttentionProblem::Slot;
-  if (result < query_grad || result > value_grad || layout.strides[3] != 1) return nullptr;
-  const auto moved = std::make_shared<FusedAttention>(*this);
-  for (size_t d = 0; d < 3; ++d) {
-    if (layout.shape[d] == 1) continue;
-    if (layout.strides[d] % 8 != 0) return nullptr;
-    moved->problem_.tensors[result].strides[d] = layout.strides[d];
-  }
-  return moved->is_supported() ? moved : nullptr;
+FusedAttention FusedAttention::with_strides(size_t slot, const Strides& strides) const {
+  FusedAttention moved = *this;
+  cuda::AttentionTensor& tensor = moved.problem_.tensors[slot];
+  for (size_t d = 0; d < strides.size(); ++d) tensor.strides[d] = tensor.sizes[d] > 1 ? strides[d] : tensor.strides[d];
+  return moved;
 }
 
-PlanPtr FusedAttention::prepare_cuda(Operands operands) const {
-  const auto compiled = graph();
-  if (!compiled) fail(attention_op, "cuDNN has no kernel for query {}", operands[0].shape());
+namespace {
+
+/// The node's pass, writing where its stores would.
+FusedAttention redirected(const Node& node) {
+  FusedAttention pass = node.core_as<FusedAttention>();
+  for (const Store& store : node.stores) pass = pass.with_strides(store.result, store.target().strides);
+  return pass;
+}
+
+/// The three gradients can go straight into a larger tensor.
+bool accepts_stores(const Node& node) {
+  using enum cuda::AttentionProblem::Slot;
+  const auto fits = [&](const Store& store) {
+    const Port& to = store.target();
+    return store.result >= query_grad && store.result <= value_grad && !store.keeps_result && store.region.is_copy() &&
+           to.dtype == node.operands[store.result].dtype() && to.alignment() == 16 && to.strides[3] == 1 &&
+           std::all_of(to.strides.begin(), to.strides.end() - 1, [](int64_t stride) { return stride % 8 == 0; });
+  };
+  return std::ranges::all_of(node.stores, fits) && redirected(node).is_supported();
+}
+
+PlanPtr build(const Node& node) {
+  const auto compiled = redirected(node).graph();
+  if (!compiled) fail(attention_op, "cuDNN has no kernel for query {}", node.operands[0].shape());
   cuda::cudnn();
   return make_plan("cudnn", compiled->workspace_bytes(), [compiled](const Run& run) {
     const std::string error = compiled->run(cuda::cudnn(cuda::stream_of(run)), run.data, run.workspace);
@@ -60,4 +78,11 @@ PlanPtr FusedAttention::prepare_cuda(Operands operands) const {
   });
 }
 
+const Register<FusedAttention> kernel({.name = "cudnn",
+                                       .platform = Platform::cuda,
+                                       .is_vendors = true,
+                                       .accepts_stores = accepts_stores,
+                                       .build = build});
+
+}  // namespace
 }  // namespace reel::detail

@@ -212,8 +212,6 @@ autograd::Grads fused_gradients(const autograd::Backward& pass, const AttentionP
   return {tensors[query_grad], tensors[key_grad], tensors[value_grad], tensors[bias_grad]};
 }
 
-}  // namespace
-
 Tensor fused_attention(const AttentionCall& call) {
   if (!may_be_fused(call)) return {};
   const Device device = call.query.device();
@@ -264,4 +262,7 @@ Tensor fused_attention(const AttentionCall& call) {
   return output.reshape(shape);
 }
 
+const FusedAttentionRoute::Registration route(fused_attention_route, Tier::preferred, fused_attention);
+
+}  // namespace
 }  // namespace reel::detail

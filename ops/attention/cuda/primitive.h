@@ -1,12 +1,12 @@
 #pragma once
 
 #include "reel/ops/attention/cuda/frontend.h"
-#include "reel/runtime/strided_writer.h"
+#include "reel/runtime/launch.h"
 
 namespace reel::detail {
 
 /// One pass of cuDNN's fused attention. Its operands are the problem's slots, with the layouts that it states.
-class FusedAttention : public PrimitiveOf<FusedAttention>, public WritesStrided {
+class FusedAttention final : public PrimitiveOf<FusedAttention> {
  public:
   FusedAttention(const cuda::AttentionProblem& problem, cuda::AttentionPass pass, Device device)
       : problem_(problem), pass_(pass), device_(device) {}
@@ -18,12 +18,13 @@ class FusedAttention : public PrimitiveOf<FusedAttention>, public WritesStrided 
     return pass_ == cuda::AttentionPass::forward ? "attention" : "attention_backward";
   }
   void describe(Key& key) const override;
-  [[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override;
-  [[nodiscard]] std::shared_ptr<const Primitive> writing_to(size_t result, const Layout& layout) const override;
+
+  /// Null if cuDNN has none.
+  [[nodiscard]] std::shared_ptr<const cuda::AttentionGraph> graph() const;
+  /// The same pass, but operand number `slot` has these strides along its dimensions that are longer than 1.
+  [[nodiscard]] FusedAttention with_strides(size_t slot, const Strides& strides) const;
 
  private:
-  [[nodiscard]] std::shared_ptr<const cuda::AttentionGraph> graph() const;
-
   cuda::AttentionProblem problem_;
   cuda::AttentionPass pass_;
   Device device_;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "reel/backend/cpu/parallel.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/conv/cpu/tiling.h"
 #include "reel/ops/conv/primitive.h"
 #include "reel/tensor/dispatch.h"
@@ -170,10 +171,14 @@ PlanPtr prepare(ConvPass pass, const ConvProblem& problem) {
   });
 }
 
-}  // namespace
-
-PlanPtr Convolution::prepare_cpu(Operands operands) const {
-  return dispatch_full_precision(operands[0].dtype(), [&]<class T>() { return prepare<T>(pass_, problem(operands)); });
+PlanPtr build(const Node& node) {
+  const auto& convolution = node.core_as<Convolution>();
+  return dispatch_full_precision(node.operands[0].dtype(), [&]<class T>() {
+    return prepare<T>(convolution.pass(), convolution.problem(node.operands));
+  });
 }
 
+const Register<Convolution> kernel({.name = "implicit_gemm", .platform = Platform::cpu, .build = build});
+
+}  // namespace
 }  // namespace reel::detail

@@ -1,17 +1,20 @@
 #include <algorithm>
 #include <set>
 
-#include "reel/backend/cuda/tuning.h"
+#include "reel/backend/cuda/timing.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/conv/cuda/cudnn_graph.h"
-#include "reel/ops/conv/fold.h"
+#include "reel/ops/conv/cuda/direct.h"
+#include "reel/ops/conv/cuda/folded.h"
+#include "reel/runtime/tuner.h"
 #include "reel/tensor/layout.h"
 #include "reel/tensor/settings.h"
 
 namespace reel::detail {
 namespace {
 
-using cuda::Backend;
 using cuda::EngineConfig;
+using cuda::GraphDescriptor;
 
 // Building a plan loads its kernels, so only the head of cuDNN's ranking is timed. Engines that add the bias are the
 // same kernels as the plain ones, less a launch, so where they exist few plain ones get a try.
@@ -52,17 +55,15 @@ struct Candidate {
   bool adds_bias;
 };
 
-std::string problem_name(std::string_view choice, const Convolution& convolution) {
+std::string tuning_name(std::string_view choice, const Convolution& convolution) {
   cuda::cudnn();  // It checks the installation, without which asking for the version could abort.
-  Key key;
-  convolution.describe(key);
-  return cuda::spelled(fmt::format("{} on cuDNN {}:", choice, cudnnGetVersion()), key);
+  return problem_name(fmt::format("{} on cuDNN {}:", choice, cudnnGetVersion()), convolution);
 }
 
 /// cuDNN's view of one pass. It has no convolutions in one dimension, so those get a height of 1.
-class Route {
+class CudnnConvolution {
  public:
-  Route(const Convolution& convolution, Operands operands)
+  CudnnConvolution(const Convolution& convolution, Uses operands)
       : convolution_(convolution),
         operands_(operands),
         problem_(convolution.problem(operands)),
@@ -92,7 +93,7 @@ class Route {
 
   /// Null if the engine cannot be built, or needs too much workspace.
   [[nodiscard]] PlanPtr build(const Candidate& candidate) const {
-    Backend plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+    GraphDescriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
     plan.set(plan_handle, CUDNN_TYPE_HANDLE, cuda::cudnn())
         .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidate.config.config);
     if (!plan.finalize().is_accepted()) return nullptr;
@@ -133,7 +134,8 @@ class Route {
     const auto is_huge = [](const ConvArray& array) {
       return array.numel() > INT32_MAX || *std::ranges::max_element(array.size) > UINT16_MAX;
     };
-    return !(is_huge(problem_.input) || is_huge(problem_.output)) || cuda::time_plan(plan, operands_).has_value();
+    return !(is_huge(problem_.input) || is_huge(problem_.output)) ||
+           cuda::Scratch(operands_).milliseconds(plan).has_value();
   } catch (const OutOfMemory&) {
     return true;  // A failure of the real run is an error too.
   }
@@ -155,8 +157,8 @@ class Route {
     };
     take(ranked, fused.size() < most ? most : timed_plain_configs_beside_fused);
     take(fused, most);
-    PlanPtr plan = cuda::fastest_plan(problem_name("convolution", convolution_), operands_, listed.size(),
-                                      [&](size_t i) { return build(*listed[i]); });
+    PlanPtr plan = fastest_plan({tuning_name("convolution", convolution_), operands_, cuda::current_device(),
+                                 listed.size(), [&](size_t i) { return build(*listed[i]); }});
     return plan && runs(*plan) ? std::move(plan) : nullptr;
   }
 
@@ -173,12 +175,12 @@ class Route {
   [[nodiscard]] Shape spatial(const int64_t* three) const { return Shape(three + 3 - rank_, three + 3); }
 
   // The strides come from the format, not from the operand: cuDNN judges the layout by dimensions of size 1 too.
-  [[nodiscard]] Backend tensor(const ConvArray& array, int64_t id) const {
+  [[nodiscard]] GraphDescriptor tensor(const ConvArray& array, int64_t id) const {
     Shape shape{array.size[0], array.size[1]};
     shape.append(array.size + 5 - rank_, array.size + 5);
     const bool is_virtual = id >= unbiased_id;
     const int64_t alignment = is_virtual ? 16 : operands_[static_cast<size_t>(id - 1)].alignment();
-    return Backend(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+    return GraphDescriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
         .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
              cuda::cudnn_type(is_virtual ? math_dtype(dtype_) : dtype_))
         .set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape)
@@ -189,8 +191,8 @@ class Route {
         .finalize();
   }
 
-  [[nodiscard]] Backend convolve_into(const Backend& output) const {
-    Backend window(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
+  [[nodiscard]] GraphDescriptor convolve_into(const GraphDescriptor& output) const {
+    GraphDescriptor window(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
     window.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, cuda::cudnn_type(math_dtype(dtype_)))
         .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
         .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, rank_)
@@ -201,7 +203,7 @@ class Route {
         .finalize();
     const PassAttributes& names = attributes();
     const cudnnBackendAttributeType_t scale_type = dtype_ == float64 ? CUDNN_TYPE_DOUBLE : CUDNN_TYPE_FLOAT;
-    return Backend(names.operation)
+    return GraphDescriptor(names.operation)
         .set(names.input, tensor(problem_.input, operand_ids[0]))
         .set(names.weight, tensor(problem_.weight, operand_ids[1]))
         .set(names.output, output)
@@ -212,35 +214,36 @@ class Route {
   }
 
   /// From the tensor with the id `from` to that with the id `to`. It is not finalized.
-  [[nodiscard]] Backend pointwise(cudnnPointwiseMode_t mode, int64_t from, int64_t to) const {
-    Backend function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+  [[nodiscard]] GraphDescriptor pointwise(cudnnPointwiseMode_t mode, int64_t from, int64_t to) const {
+    GraphDescriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
     function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
         .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
     if (mode == CUDNN_POINTWISE_RELU_FWD) function.set(nan_propagation, CUDNN_TYPE_NAN_PROPOGATION, propagate_nan);
-    return Backend(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
+    return GraphDescriptor(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
         .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function.finalize())
         .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, tensor(problem_.output, from))
         .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, tensor(problem_.output, to));
   }
 
-  [[nodiscard]] Backend graph(bool adds_bias) const {
-    std::vector<Backend> operations{convolve_into(tensor(problem_.output, adds_bias ? unbiased_id : operand_ids[2]))};
+  [[nodiscard]] GraphDescriptor graph(bool adds_bias) const {
+    std::vector<GraphDescriptor> operations{
+        convolve_into(tensor(problem_.output, adds_bias ? unbiased_id : operand_ids[2]))};
     if (adds_bias) {
-      const Backend bias = tensor({{1, problem_.output.size[1], 1, 1, 1}, {}}, operand_ids[3]);
+      const GraphDescriptor bias = tensor({{1, problem_.output.size[1], 1, 1, 1}, {}}, operand_ids[3]);
       const int64_t sum = convolution_.ends_in_relu() ? unactivated_id : operand_ids[2];
       operations.push_back(
           pointwise(CUDNN_POINTWISE_ADD, unbiased_id, sum).set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, bias).finalize());
     }
     if (convolution_.ends_in_relu())
       operations.push_back(pointwise(CUDNN_POINTWISE_RELU_FWD, unactivated_id, operand_ids[2]).finalize());
-    return Backend(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+    return GraphDescriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
         .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
         .set(graph_handle, CUDNN_TYPE_HANDLE, cuda::cudnn())
         .finalize();
   }
 
   const Convolution& convolution_;
-  Operands operands_;
+  Uses operands_;
   ConvProblem problem_;
   DType dtype_;
   int64_t rank_;
@@ -255,41 +258,49 @@ bool has_forward_shapes(const ConvProblem& p) {
   return true;
 }
 
-}  // namespace
-
-PlanPtr Convolution::prepare_cuda(Operands operands) const {
-  const ConvProblem sizes = problem(operands);
-  PlanPtr plan;
-  if (gpu::is_available() && has_forward_shapes(sizes)) {
-    const double work =
-        static_cast<double>(sizes.output.numel()) * static_cast<double>(sizes.weight.size[1] * sizes.weight.volume());
-    const bool may_fold = rules_.choice == ConvChoice::timed && work >= least_work_to_fold;
-    const std::vector<Folding> foldings = may_fold ? foldings_of(*this, operands) : std::vector<Folding>();
-    plan = cuda::fastest_plan(problem_name("folding", *this), operands, 1 + foldings.size(), [&](size_t i) {
-      return i == 0 ? Route(*this, operands).best() : prepare_folded_convolution(*this, operands, foldings[i - 1]);
-    });
-  }
-  return plan || ends_in_relu_ ? std::move(plan) : prepare_direct_convolution(*this, operands);
+/// Null if cuDNN cannot serve.
+PlanPtr prepare(const Convolution& convolution, Uses operands) {
+  const ConvProblem sizes = convolution.problem(operands);
+  if (!has_forward_shapes(sizes)) return nullptr;
+  const double work =
+      static_cast<double>(sizes.output.numel()) * static_cast<double>(sizes.weight.size[1] * sizes.weight.volume());
+  const bool may_fold = convolution.rules().choice == ConvChoice::timed && work >= least_work_to_fold;
+  const std::vector<Folding> foldings = may_fold ? foldings_of(convolution, operands) : std::vector<Folding>();
+  const auto build = [&](size_t i) {
+    return i == 0 ? CudnnConvolution(convolution, operands).best()
+                  : prepare_folded_convolution(convolution, operands, foldings[i - 1], prepare);
+  };
+  return fastest_plan(
+      {tuning_name("folding", convolution), operands, cuda::current_device(), 1 + foldings.size(), build});
 }
 
-PlanPtr Convolution::prepare_cuda_with(const Epilogue& /*epilogue*/, Operands operands) const {
-  Convolution activated = *this;
-  activated.ends_in_relu_ = true;
-  return activated.prepare_cuda(operands);
+bool accepts_stores(const Node& node) {
+  const Store* store = node.sole_store_of(static_cast<size_t>(ConvPass::forward));
+  return store != nullptr && !store->keeps_result && node.lies_like_result(*store, store->target()) &&
+         store->region.computes(expr::relu);
 }
 
-void Convolution::list_candidates(Operands operands, std::vector<gpu::ConvCandidate>& candidates) const {
-  cuda::activate(operands[0].device());
-  const Route route(*this, operands);
+PlanPtr build(const Node& node) {
+  const auto& convolution = node.core_as<Convolution>();
+  const std::vector<Use> operands = node.uses();
+  if (node.stores.empty()) return prepare(convolution, operands);
+  return cuda::if_it_keeps_nan(prepare(convolution.with_relu(), operands), operands, node.stores[0].result);
+}
+
+std::vector<gpu::ConvCandidate> list_algorithms(const Convolution& convolution, Operands tensors) {
+  cuda::activate(tensors[0].device());
+  const std::vector<Use> operands = uses_of(tensors);
+  std::vector<gpu::ConvCandidate> candidates;
+  const CudnnConvolution cudnn(convolution, operands);
   std::set<std::string> seen;
   const auto list = [&](cudnnBackendHeurMode_t mode, bool adds_bias) {
-    for (const Candidate& candidate : route.candidates(mode, adds_bias)) {
+    for (const Candidate& candidate : cudnn.candidates(mode, adds_bias)) {
       const EngineConfig& config = candidate.config;
       const std::string name = config.name() + (adds_bias ? ", with the bias" : "");
-      const PlanPtr plan = seen.insert(name).second ? route.build(candidate) : nullptr;
+      const PlanPtr plan = seen.insert(name).second ? cudnn.build(candidate) : nullptr;
       if (!plan) continue;
-      candidates.push_back({route.attributes().name, name, cuda::time_plan(*plan, operands), plan->workspace_bytes,
-                            !config.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC),
+      candidates.push_back({cudnn.attributes().name, name, cuda::Scratch(operands).milliseconds(*plan),
+                            plan->workspace_bytes, !config.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC),
                             config.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE),
                             config.has(CUDNN_NUMERICAL_NOTE_FFT) || config.has(CUDNN_NUMERICAL_NOTE_WINOGRAD)});
     }
@@ -297,6 +308,15 @@ void Convolution::list_candidates(Operands operands, std::vector<gpu::ConvCandid
   list(CUDNN_HEUR_MODE_A, false);
   list(CUDNN_HEUR_MODE_A, true);
   list(CUDNN_HEUR_MODE_FALLBACK, false);
+  return candidates;
 }
 
+const Register<Convolution> kernel({.name = "cudnn",
+                                    .platform = Platform::cuda,
+                                    .is_vendors = true,
+                                    .accepts_stores = accepts_stores,
+                                    .build = build});
+const ConvListing::Registration listing(list_conv_algorithms, Tier::preferred, list_algorithms);
+
+}  // namespace
 }  // namespace reel::detail

@@ -15,7 +15,7 @@ bool accepted(cudnnStatus_t status, const char* call) {
 
 }  // namespace
 
-struct Backend::State {
+struct GraphDescriptor::State {
   State() = default;
   State(const State&) = delete;
   State& operator=(const State&) = delete;
@@ -25,31 +25,31 @@ struct Backend::State {
 
   cudnnBackendDescriptor_t handle = nullptr;
   bool accepted = true;
-  std::vector<Backend> parts;
+  std::vector<GraphDescriptor> parts;
 };
 
-Backend::Backend(cudnnBackendDescriptorType_t type) : state_(std::make_shared<State>()) {
+GraphDescriptor::GraphDescriptor(cudnnBackendDescriptorType_t type) : state_(std::make_shared<State>()) {
   check(cudnnBackendCreateDescriptor(type, &state_->handle), "cudnnBackendCreateDescriptor");
 }
 
-bool Backend::is_accepted() const { return state_->accepted; }
-cudnnBackendDescriptor_t Backend::handle() const { return state_->handle; }
+bool GraphDescriptor::is_accepted() const { return state_->accepted; }
+cudnnBackendDescriptor_t GraphDescriptor::handle() const { return state_->handle; }
 
-Backend& Backend::set_array(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, size_t count,
-                            const void* values) {
+GraphDescriptor& GraphDescriptor::set_array(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                                            size_t count, const void* values) {
   state_->accepted =
       is_accepted() && accepted(cudnnBackendSetAttribute(handle(), name, type, static_cast<int64_t>(count), values),
                                 "cudnnBackendSetAttribute");
   return *this;
 }
 
-Backend& Backend::set(cudnnBackendAttributeName_t name, const Shape& values) {
+GraphDescriptor& GraphDescriptor::set(cudnnBackendAttributeName_t name, const Shape& values) {
   return set_array(name, CUDNN_TYPE_INT64, values.size(), values.data());
 }
 
-Backend& Backend::set(cudnnBackendAttributeName_t name, std::span<const Backend> parts) {
+GraphDescriptor& GraphDescriptor::set(cudnnBackendAttributeName_t name, std::span<const GraphDescriptor> parts) {
   std::vector<cudnnBackendDescriptor_t> handles;
-  for (const Backend& part : parts) {
+  for (const GraphDescriptor& part : parts) {
     state_->accepted = is_accepted() && part.is_accepted();
     state_->parts.push_back(part);
     handles.push_back(part.handle());
@@ -58,29 +58,29 @@ Backend& Backend::set(cudnnBackendAttributeName_t name, std::span<const Backend>
 }
 
 // An engine that cannot be built says so with all kinds of statuses, and the next one may still serve.
-Backend& Backend::finalize() {
+GraphDescriptor& GraphDescriptor::finalize() {
   state_->accepted = is_accepted() && cudnnBackendFinalize(handle()) == CUDNN_STATUS_SUCCESS;
   return *this;
 }
 
-size_t Backend::get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, size_t capacity,
-                    void* values) const {
+size_t GraphDescriptor::get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, size_t capacity,
+                            void* values) const {
   int64_t count = 0;
   const cudnnStatus_t status =
       cudnnBackendGetAttribute(handle(), name, type, static_cast<int64_t>(capacity), &count, values);
   return accepted(status, "cudnnBackendGetAttribute") ? static_cast<size_t>(count) : 0;
 }
 
-int64_t Backend::get_integer(cudnnBackendAttributeName_t name) const {
+int64_t GraphDescriptor::get_integer(cudnnBackendAttributeName_t name) const {
   int64_t count = 0;
   int64_t value = 0;
   check(cudnnBackendGetAttribute(handle(), name, CUDNN_TYPE_INT64, 1, &count, &value), "cudnnBackendGetAttribute");
   return value;
 }
 
-std::vector<Backend> Backend::get_parts(cudnnBackendAttributeName_t name, cudnnBackendDescriptorType_t type,
-                                        size_t capacity) const {
-  std::vector<Backend> parts;
+std::vector<GraphDescriptor> GraphDescriptor::get_parts(cudnnBackendAttributeName_t name,
+                                                        cudnnBackendDescriptorType_t type, size_t capacity) const {
+  std::vector<GraphDescriptor> parts;
   std::vector<cudnnBackendDescriptor_t> handles;
   for (size_t i = 0; i < capacity; ++i) {
     parts.emplace_back(type).state_->parts.push_back(*this);
@@ -91,8 +91,9 @@ std::vector<Backend> Backend::get_parts(cudnnBackendAttributeName_t name, cudnnB
   return parts;
 }
 
-EngineConfig::EngineConfig(Backend descriptor) : config(std::move(descriptor)) {
-  for (const Backend& found : config.get_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)) {
+EngineConfig::EngineConfig(GraphDescriptor descriptor) : config(std::move(descriptor)) {
+  for (const GraphDescriptor& found :
+       config.get_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)) {
     engine = found.get_integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
     const auto notes = [&](cudnnBackendAttributeName_t attribute, cudnnBackendAttributeType_t type, size_t known) {
       int32_t listed[32] = {};
@@ -111,8 +112,8 @@ EngineConfig::EngineConfig(Backend descriptor) : config(std::move(descriptor)) {
 
 std::string EngineConfig::name() const {
   std::string knobs;
-  for (const Backend& knob : config.get_parts(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR,
-                                              CUDNN_KNOB_TYPE_COUNTS)) {
+  for (const GraphDescriptor& knob : config.get_parts(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES,
+                                                      CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, CUDNN_KNOB_TYPE_COUNTS)) {
     int32_t type = 0;
     knob.get(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, 1, &type);
     knobs += fmt::format(" {}={}", type, knob.get_integer(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE));
@@ -120,22 +121,22 @@ std::string EngineConfig::name() const {
   return fmt::format("engine {}{}{}", engine, knobs.empty() ? "" : ", knobs", knobs);
 }
 
-std::vector<EngineConfig> engine_configs(const Backend& graph, cudnnBackendHeurMode_t mode) {
-  Backend heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+std::vector<EngineConfig> engine_configs(const GraphDescriptor& graph, cudnnBackendHeurMode_t mode) {
+  GraphDescriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
   heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
       .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
   if (!heuristic.finalize().is_accepted()) return {};
   const size_t count = heuristic.get(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, nullptr);
   std::vector<EngineConfig> configs;
-  for (const Backend& config :
+  for (const GraphDescriptor& config :
        heuristic.get_parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, count)) {
     configs.emplace_back(config);
   }
   return configs;
 }
 
-void execute_plan(const Backend& plan, std::span<const int64_t> ids, void* const* addresses, const Run& run) {
-  Backend pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+void execute_plan(const GraphDescriptor& plan, std::span<const int64_t> ids, void* const* addresses, const Run& run) {
+  GraphDescriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
   pack.set_array(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, ids.size(), ids.data())
       .set_array(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, ids.size(), addresses)
       .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, run.workspace);

@@ -1,24 +1,28 @@
+#include "reel/ops/conv/cuda/direct.h"
+
 #include <algorithm>
 
 #include "reel/backend/cuda/function.h"
-#include "reel/ops/conv/primitive.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/window/window.h"
 #include "reel/tensor/layout.h"
 
 namespace reel::detail {
+namespace {
 
-PlanPtr prepare_direct_convolution(const Convolution& convolution, Operands operands) {
-  const cuda::Kernel kernel("direct_convolution",
-                            fmt::format(R"(
-#include "reel/ops/conv/direct.kernel.h"
-using namespace reel::detail;
-using T = {};
-extern "C" __global__ void direct_convolution(ConvProblem problem, int64_t items, T* input, T* weight, T* output,
-                                              const T* bias) {{
-  const auto item = thread_number<int64_t>();
-  if (item < items) DirectConvolution<T>{{input, weight, output, bias}}.compute(ConvPass({}), problem, item);
-}})",
-                                        cuda::type_name(operands[0].dtype()), static_cast<int>(convolution.pass())));
+constexpr const char* header = "reel/ops/conv/cuda/kernels.cuh";
+
+PlanPtr build(const Node& node) { return prepare_direct_convolution(node.core_as<Convolution>(), node.operands); }
+
+const Register<Convolution> direct(
+    {.name = "direct", .platform = Platform::cuda, .tier = Tier::fallback, .build = build});
+
+}  // namespace
+
+PlanPtr prepare_direct_convolution(const Convolution& convolution, Uses operands) {
+  const cuda::Function<ConvProblem, int64_t, void*, void*, void*, const void*> kernel(
+      {header, fmt::format("direct_convolution<{}, {}>", cuda::type_name(operands[0].dtype()),
+                           static_cast<int>(convolution.pass()))});
   const ConvProblem problem = convolution.problem(operands);
   const int64_t items = problem.result(convolution.pass()).numel();
   return make_plan("nvrtc", 0, [=](const Run& run) {
@@ -27,25 +31,18 @@ extern "C" __global__ void direct_convolution(ConvProblem problem, int64_t items
   });
 }
 
-PlanPtr prepare_bias_addition(const Convolution& convolution, Operands operands) {
+PlanPtr prepare_bias_addition(const Convolution& convolution, Uses operands) {
   const auto slot = static_cast<size_t>(convolution.pass());
-  const Operand& result = operands[slot];
+  const Use& result = operands[slot];
   const int64_t count = result.shape().numel();
   const Extent channels = extent_of(result.shape()[1]);
   const Extent inner = extent_of(count / result.shape()[0] / channels.size);
   const bool channels_come_last = convolution.format() != contiguous_format || inner.size == 1;
   const int64_t alignment = std::min(result.alignment(), operands[conv_bias_operand].alignment());
   const int64_t lanes = lanes_for(channels_come_last ? channels.size : inner.size, result.dtype(), alignment);
-  const cuda::Kernel kernel(
-      "conv_bias", fmt::format(R"(
-#include "reel/ops/conv/direct.kernel.h"
-using namespace reel::detail;
-using T = {};
-extern "C" __global__ void conv_bias(int64_t items, Extent inner, Extent channels, T* data, const T* bias) {{
-  const auto item = thread_number<{}>();
-  if (item < items) add_bias<T, {}, {}>(item, inner, channels, data, bias);
-}})",
-                               cuda::type_name(result.dtype()), index_type_for(count), lanes, channels_come_last));
+  const cuda::Function<int64_t, Extent, Extent, void*, const void*> kernel(
+      {header, fmt::format("convolution_bias<{}, {}, {}, {}>", cuda::type_name(result.dtype()), index_type_for(count),
+                           lanes, channels_come_last)});
   const int64_t items = count / lanes;
   return make_plan("nvrtc", 0, [=](const Run& run) {
     kernel.launch({ceil_div(items, 256), 256}, cuda::stream_of(run), items, inner, channels, run.data[slot],

@@ -1,37 +1,35 @@
+#include "reel/ops/conv/cuda/folded.h"
+
 #include <algorithm>
 
 #include "reel/backend/cuda/function.h"
-#include "reel/ops/conv/fold.h"
 #include "reel/ops/window/window.h"
-#include "reel/runtime/allocate.h"
+#include "reel/tensor/layout.h"
 
 namespace reel::detail {
 namespace {
 
 int64_t bytes_of(const Layout& layout) { return round_up(layout.shape.numel() * element_size(layout.dtype), 256); }
 
+using FoldFunction = cuda::Function<FoldShape, int64_t, const void*, void*>;
+
 /// Folds an array, or unfolds a weight's gradient.
 class FoldKernel {
  public:
-  FoldKernel(const FoldedArray& array, const Operand& plain, bool unfolds) : shape_(array.shape) {
+  FoldKernel(const FoldedArray& array, const Use& plain, bool unfolds) : shape_(array.shape) {
     const int64_t lanes = 16 / element_size(plain.dtype());
     items_ = unfolds ? plain.shape().numel() : array.layout.shape.numel() / lanes;
     const Fold& how = array.fold;
     // Coordinates reach into the padding, which the folded array has at least a part of.
     const int64_t largest =
         std::max(plain.shape().numel(), array.layout.shape.numel()) + how.channels * (how.padding[2] + how.phases[2]);
-    kernel_ = cuda::Kernel("conv_fold",
-                           fmt::format(R"(#include "reel/ops/conv/fold.kernel.h"
-using namespace reel::detail;
-using T = uint{}_t;
-extern "C" __global__ void conv_fold(FoldShape shape, int64_t items, const T* __restrict__ source, T* __restrict__ target) {{
-  constexpr Fold how{{{}, {}, {}, {}, {}}};
-  const auto item = thread_number<{}>();
-  if (item < items) {}(how, shape, item, source, target);
-}})",
-                                       8 * element_size(plain.dtype()), how.channels, how.folded_channels,
-                                       triple_source(how.phases), triple_source(how.step), triple_source(how.padding),
-                                       index_type_for(largest), unfolds ? "unfold" : fmt::format("fold<{}>", lanes)));
+    kernel_ = FoldFunction(
+        {"reel/ops/conv/cuda/kernels.cuh",
+         fmt::format("convolution_fold<uint{}_t, {}, How, {}>", 8 * element_size(plain.dtype()),
+                     index_type_for(largest), unfolds),
+         fmt::format("struct How {{ static constexpr Fold value() {{ return {{{}, {}, {}, {}, {}}}; }} }};",
+                     how.channels, how.folded_channels, triple_source(how.phases), triple_source(how.step),
+                     triple_source(how.padding))});
   }
 
   void operator()(const void* source, void* target, const Run& run) const {
@@ -41,20 +39,19 @@ extern "C" __global__ void conv_fold(FoldShape shape, int64_t items, const T* __
  private:
   FoldShape shape_;
   int64_t items_;
-  cuda::Kernel kernel_;
+  FoldFunction kernel_;
 };
 
 }  // namespace
 
-PlanPtr prepare_folded_convolution(const Convolution& convolution, Operands operands, const Folding& folding) {
+PlanPtr prepare_folded_convolution(const Convolution& convolution, Uses operands, const Folding& folding,
+                                   const std::function<PlanPtr(const Convolution&, Uses)>& prepare) {
   const int64_t weight_offset = bytes_of(folding.input.layout);
   const int64_t inner_offset = weight_offset + bytes_of(folding.weight.layout);
   if (inner_offset > convolution.rules().workspace_limit) return nullptr;
 
-  const Ref<Storage> aligned = borrow_storage(operands[0].device(), nullptr, 0);
-  const Operand folded[] = {
-      {aligned.get(), &folding.input.layout}, {aligned.get(), &folding.weight.layout}, operands[2], operands[3]};
-  const std::shared_ptr<const Plan> inner = convolution.folded(inner_offset).prepare_cuda(folded);
+  const Use folded[] = {{0, folding.input.layout}, {1, folding.weight.layout}, operands[2], operands[3]};
+  const std::shared_ptr<const Plan> inner = prepare(convolution.folded(inner_offset), folded);
   if (!inner) return nullptr;
 
   const bool is_forward = convolution.pass() == ConvPass::forward;

@@ -4,6 +4,7 @@
 
 #include "reel/autograd/apply.h"
 #include "reel/compiler/expr/copy.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/ctc/batch.h"
 #include "reel/runtime/observer.h"
 
@@ -18,7 +19,7 @@ class CudnnCtc final : public PrimitiveOf<CudnnCtc> {
   [[nodiscard]] const char* name() const override { return "ctc_loss"; }
   void describe(Key& /*key*/) const override {}
 
-  [[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override {
+  [[nodiscard]] PlanPtr prepare(Uses operands) const {
     cuda::Descriptor<cudnnCTCLossDescriptor_t, cudnnCreateCTCLossDescriptor, cudnnDestroyCTCLossDescriptor> loss;
     cuda::check(cudnnSetCTCLossDescriptor_v9(loss, CUDNN_DATA_FLOAT, CUDNN_LOSS_NORMALIZATION_SOFTMAX,
                                              CUDNN_CTC_ZERO_OOB_GRADIENTS, longest_target),
@@ -44,6 +45,9 @@ class CudnnCtc final : public PrimitiveOf<CudnnCtc> {
   }
 };
 
+const Register<CudnnCtc> kernel(
+    {.name = "cudnn", .platform = Platform::cuda, .is_vendors = true, .build = prepare_core<CudnnCtc>});
+
 /// The targets one after another, or nothing unless cuDNN can take each. It reads out of bounds if a target does not
 /// fit its input, and only the host can rule that out without a wait.
 std::vector<int> labels_for_cudnn(const Batch& batch) {
@@ -66,8 +70,6 @@ std::vector<int> labels_for_cudnn(const Batch& batch) {
   }
   return labels;
 }
-
-}  // namespace
 
 Tensor cudnn_losses(const Batch& batch) {
   const Tensor& log_probs = batch.log_probs;
@@ -103,4 +105,7 @@ Tensor cudnn_losses(const Batch& batch) {
       });
 }
 
+const LossRoute::Registration route(loss_route, Tier::on_request, cudnn_losses);
+
+}  // namespace
 }  // namespace reel::detail::ctc

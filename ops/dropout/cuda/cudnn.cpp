@@ -7,6 +7,7 @@
 #include "reel/autograd/record.h"
 #include "reel/backend/portable/philox.kernel.h"
 #include "reel/compiler/expr/copy.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/dropout/routes.h"
 
 namespace reel::detail {
@@ -30,7 +31,7 @@ class CudnnDropout final : public PrimitiveOf<CudnnDropout> {
   [[nodiscard]] const char* name() const override { return "cudnn_dropout"; }
   void describe(Key& key) const override { key << step_ << p_; }
 
-  [[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override {
+  [[nodiscard]] PlanPtr prepare(Uses operands) const {
     (void)cuda::cudnn();
     const auto bytes = [&](size_t i) { return static_cast<size_t>(operands[i].shape().numel()); };
     if (step_ == Step::seed) {
@@ -58,6 +59,9 @@ class CudnnDropout final : public PrimitiveOf<CudnnDropout> {
   Step step_;
   float p_;
 };
+
+const Register<CudnnDropout> kernel(
+    {.name = "cudnn", .platform = Platform::cuda, .is_vendors = true, .build = prepare_core<CudnnDropout>});
 
 /// The state of cuDNN's generator on one GPU, and the draw that last used it.
 struct VendorGenerator {
@@ -102,9 +106,11 @@ Tensor run_dropout(Step step, const Tensor& source, double p, const Tensor& stat
       });
 }
 
-}  // namespace
-
-Tensor dropout_by_cudnn(const Tensor& input, double p, const RandomDraw& random) {
+Tensor dropout_by_cudnn(const Tensor& given, const DropoutOptions& options) {
+  // cuDNN's dropout has no bfloat16.
+  const Tensor input = given.dtype() == bfloat16 ? given.to(float32) : given;
+  const double p = options.p;
+  const RandomDraw random = draw(options.generator);
   if (is_recomputing()) fail("cudnn_dropout", "cuDNN cannot draw a mask again for autograd::checkpoint; use dropout");
   if (input.numel() >= int64_t{1} << 31) {
     fail("cudnn_dropout", "input {} has 2^31 elements or more, which cuDNN cannot take; use dropout", input.shape());
@@ -113,7 +119,11 @@ Tensor dropout_by_cudnn(const Tensor& input, double p, const RandomDraw& random)
   size_t bytes = 0;
   cuda::check(cudnnDropoutGetReserveSpaceSize(describe_flat(input.numel(), input.dtype()), &bytes),
               "cudnnDropoutGetReserveSpaceSize");
-  return run_dropout(Step::forward, input, p, state, allocate({static_cast<int64_t>(bytes)}, uint8, input.device()));
+  return run_dropout(Step::forward, input, p, state, allocate({static_cast<int64_t>(bytes)}, uint8, input.device()))
+      .to(given.dtype());
 }
 
+const StatefulDropoutRoute::Registration route(stateful_dropout_route, Tier::preferred, dropout_by_cudnn);
+
+}  // namespace
 }  // namespace reel::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "reel/backend/cpu/parallel.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/linear/primitive.h"
 #include "reel/tensor/dispatch.h"
 #include "reel/tensor/settings.h"
@@ -55,14 +56,23 @@ void multiply(const ProductShape& shape, T alpha, T beta, const Run& run) {
   for (int64_t i = whole; i < shape.batch; ++i) cpu::parallel_gemm(product_number(i));
 }
 
-}  // namespace
+bool accepts_stores(const Node& node) {
+  const Store* store = redirecting_store(node);
+  return store != nullptr && store->region.is_copy();
+}
 
-PlanPtr MatrixProduct::prepare_cpu(Operands operands) const {
-  return dispatch_full_precision(operands[out].dtype(), [&]<class T>() {
+PlanPtr build(const Node& node) {
+  const auto& product = node.core_as<MatrixProduct>();
+  const std::vector<Use> operands = node.uses();
+  return dispatch_full_precision(operands[MatrixProduct::out].dtype(), [&]<class T>() {
     return make_plan("cpu", 0,
-                     [shape = ProductShape(operands), alpha = static_cast<T>(alpha_),
-                      beta = static_cast<T>(beta_)](const Run& run) { multiply(shape, alpha, beta, run); });
+                     [shape = ProductShape(operands), alpha = static_cast<T>(product.alpha()),
+                      beta = static_cast<T>(product.beta())](const Run& run) { multiply(shape, alpha, beta, run); });
   });
 }
 
+const Register<MatrixProduct> kernel(
+    {.name = "blas", .platform = Platform::cpu, .accepts_stores = accepts_stores, .build = build});
+
+}  // namespace
 }  // namespace reel::detail

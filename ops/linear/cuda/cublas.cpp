@@ -5,9 +5,12 @@
 #include <limits>
 #include <vector>
 
-#include "reel/backend/cuda/tuning.h"
+#include "reel/backend/cuda/timing.h"
+#include "reel/compiler/select/kernel.h"
+#include "reel/ops/activation/scalar.h"
 #include "reel/ops/linear/cuda/matrix_helpers.h"
 #include "reel/ops/linear/primitive.h"
+#include "reel/runtime/tuner.h"
 #include "reel/tensor/layout.h"
 #include "reel/tensor/settings.h"
 
@@ -26,14 +29,14 @@ constexpr int most_algorithms = 8;
 constexpr double least_work_to_time = 1 << 18;
 constexpr double least_work_to_pad = 1 << 27;
 
-struct Problem : ProductShape {
-  Problem(Operands operands, double alpha_value, double beta_value)
+struct GemmProblem : ProductShape {
+  GemmProblem(Uses operands, const MatrixProduct& product)
       : ProductShape(operands),
         dtype(operands[Slot::a].dtype()),
         out_dtype(operands[Slot::out].dtype()),
         tf32(dtype == float32 && gpu::is_tf32_allowed()),
-        alpha(alpha_value),
-        beta(beta_value) {
+        alpha(product.alpha()),
+        beta(product.beta()) {
     for (size_t slot = 0; slot < slots; ++slot) {
       alignment[slot] = operands[slot].defined() ? operands[slot].alignment() : 0;
     }
@@ -63,7 +66,7 @@ struct Problem : ProductShape {
 /// One cublasLtMatmul. The epilogue finds the row sums, or adds the bias and applies an activation.
 class Matmul {
  public:
-  Matmul(const Problem& problem, cublasLtEpilogue_t epilogue) : problem_(problem), epilogue_(epilogue) {
+  Matmul(const GemmProblem& problem, cublasLtEpilogue_t epilogue) : problem_(problem), epilogue_(epilogue) {
     for (const Slot slot : {out, a, b}) {
       const Lines lines = problem.lines(slot);
       cublasLtMatrixLayout_t layout = &layouts_[slot];
@@ -166,16 +169,16 @@ class Matmul {
     specify(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem_.out.leading);
   }
 
-  Problem problem_;
+  GemmProblem problem_;
   cublasLtEpilogue_t epilogue_;
   cublasLtHandle_t handle_ = cuda::cublas_lt();
   mutable std::array<cublasLtMatrixLayoutOpaque_t, 3> layouts_{};  // cuBLASLt's parameters are never const
 };
 
 /// The problem with each line lengthened to whole 16 bytes, which the fast kernels need; nothing if that is so already.
-std::optional<Problem> padded(const Problem& problem) {
+std::optional<GemmProblem> padded(const GemmProblem& problem) {
   const int64_t unit = 16 / element_size(problem.dtype);
-  Problem result = problem;
+  GemmProblem result = problem;
   result.n = round_up(problem.n, unit);
   if (problem.a.transposed) result.m = round_up(problem.m, unit);
   if (!problem.a.transposed || problem.b.transposed) result.k = round_up(problem.k, unit);
@@ -193,7 +196,7 @@ std::optional<Problem> padded(const Problem& problem) {
 }
 
 struct Candidate {
-  const Problem* solved;  ///< the given problem, or its padded form
+  const GemmProblem* solved;  ///< the given problem, or its padded form
   std::shared_ptr<const Matmul> matmul;
   cublasLtMatmulHeuristicResult_t algorithm;
 };
@@ -201,7 +204,7 @@ struct Candidate {
 /// cuBLASLt's kernel, with own kernels around it for padding and for whatever its epilogue does not do.
 class CublasPlan final : public Plan {
  public:
-  CublasPlan(const Problem& given, const Candidate& candidate)
+  CublasPlan(const GemmProblem& given, const Candidate& candidate)
       : Plan("cublas", static_cast<int64_t>(candidate.algorithm.workspaceSize)),
         matmul_(candidate.matmul),
         algorithm_(candidate.algorithm) {
@@ -255,13 +258,10 @@ class CublasPlan final : public Plan {
   std::optional<AddBias> add_bias_;
 };
 
-}  // namespace
-
-PlanPtr MatrixProduct::prepare_cuda(Operands operands) const {
-  const Problem problem(operands, alpha_, beta_);
+PlanPtr plain_plan(const GemmProblem& problem, Uses operands) {
   const bool is_timed = problem.work() >= least_work_to_time;
   std::vector<Candidate> candidates;
-  const auto offer = [&](const Problem& solved, cublasLtEpilogue_t epilogue) {
+  const auto offer = [&](const GemmProblem& solved, cublasLtEpilogue_t epilogue) {
     if (!is_timed && !candidates.empty()) return;
     const auto matmul = std::make_shared<const Matmul>(solved, epilogue);
     for (const auto& algorithm : matmul->algorithms(is_timed ? most_algorithms : 1)) {
@@ -272,7 +272,7 @@ PlanPtr MatrixProduct::prepare_cuda(Operands operands) const {
   // Row sums in the epilogue save a launch, but leave fewer kernels to choose from: likelier for small products.
   const cublasLtEpilogue_t usual = problem.has(bias) ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
   const bool is_large = problem.work() >= least_work_to_pad;
-  const std::optional<Problem> aligned = is_large && problem.batch == 1 ? padded(problem) : std::nullopt;
+  const std::optional<GemmProblem> aligned = is_large && problem.batch == 1 ? padded(problem) : std::nullopt;
   if (problem.batch <= std::numeric_limits<int32_t>::max()) {
     if (is_large) offer(problem, usual);
     if (problem.has(row_sums) && !problem.has(bias)) offer(problem, CUBLASLT_EPILOGUE_BGRADB);
@@ -285,8 +285,8 @@ PlanPtr MatrixProduct::prepare_cuda(Operands operands) const {
   if (candidates.size() == 1) return build(0);
   PlanPtr plan;
   if (!candidates.empty()) {
-    plan = cuda::fastest_plan(fmt::format("gemm, adding {}, cuBLASLt {}", beta_ != 0, cublasLtGetVersion()), operands,
-                              candidates.size(), build);
+    const std::string name = fmt::format("gemm, adding {}, cuBLASLt {}", problem.beta != 0, cublasLtGetVersion());
+    plan = fastest_plan({name, operands, cuda::current_device(), candidates.size(), build});
   }
   if (!plan) {
     fail("matmul", "cuBLASLt has no kernel for {} {} @ {} on the {}; split the product or use another dtype",
@@ -295,25 +295,50 @@ PlanPtr MatrixProduct::prepare_cuda(Operands operands) const {
   return plan;
 }
 
-PlanPtr MatrixProduct::prepare_cuda_with(const Epilogue& epilogue, Operands operands) const {
-  const Problem problem(operands, alpha_, beta_);
-  const size_t output = epilogue.output();
+/// With ReLU or GELU as cuBLASLt's epilogue.
+PlanPtr activated_plan(const GemmProblem& problem, Uses operands, const Store& store) {
+  const auto output = static_cast<size_t>(store.target().buffer);
   const bool can_keep = problem.n % 8 == 0 && problem.alignment[out] == 16 && operands[output].alignment() == 16;
-  if (problem.batch > 1 || problem.has(row_sums) || (epilogue.keeps_result && !can_keep)) return nullptr;
-
-  const cublasLtEpilogue_t gelu = epilogue.keeps_result ? CUBLASLT_EPILOGUE_GELU_AUX : CUBLASLT_EPILOGUE_GELU;
-  const int flags =
-      (epilogue.is(expr::relu) ? CUBLASLT_EPILOGUE_RELU : gelu) | (problem.has(bias) ? CUBLASLT_EPILOGUE_BIAS : 0);
+  if (problem.batch > 1 || problem.has(row_sums) || (store.keeps_result && !can_keep)) return nullptr;
+  const cublasLtEpilogue_t gelu = store.keeps_result ? CUBLASLT_EPILOGUE_GELU_AUX : CUBLASLT_EPILOGUE_GELU;
+  const int flags = (store.region.computes(expr::relu) ? CUBLASLT_EPILOGUE_RELU : gelu) |
+                    (problem.has(bias) ? CUBLASLT_EPILOGUE_BIAS : 0);
   const auto matmul = std::make_shared<const Matmul>(problem, static_cast<cublasLtEpilogue_t>(flags));
   const std::vector<cublasLtMatmulHeuristicResult_t> algorithms = matmul->algorithms(most_algorithms);
-  const std::string name = fmt::format("gemm with epilogue {}, cuBLASLt {}", flags, cublasLtGetVersion());
-  return cuda::fastest_plan(name, operands, algorithms.size(), [&](size_t i) {
+  const auto build = [&](size_t i) {
     return make_plan("cublas", static_cast<int64_t>(algorithms[i].workspaceSize),
                      [=, algorithm = algorithms[i]](const Run& run) {
                        const Addresses data{run.data[output], run.data[a], run.data[b], run.data[bias]};
                        matmul->run(algorithm, data, run.workspace, cuda::stream_of(run), run.data[out]);
                      });
-  });
+  };
+  const std::string name = fmt::format("gemm with epilogue {}, cuBLASLt {}", flags, cublasLtGetVersion());
+  return cuda::if_it_keeps_nan(fastest_plan({name, operands, cuda::current_device(), algorithms.size(), build}),
+                               operands, output);
 }
 
+bool accepts_stores(const Node& node) {
+  const Store* store = node.sole_store_of(out);
+  if (store == nullptr) return false;
+  // cuBLASLt's tanh is only as exact as a half type needs.
+  const bool is_gelu = is_half(store->target().dtype) && store->region.computes(expr::tanh_gelu);
+  if (store->keeps_result) return is_gelu && node.lies_like_result(*store, store->target());
+  return redirecting_store(node) != nullptr &&
+         (is_gelu || store->region.is_copy() || store->region.computes(expr::relu));
+}
+
+PlanPtr build(const Node& node) {
+  const std::vector<Use> operands = node.uses();
+  const GemmProblem problem(operands, node.core_as<MatrixProduct>());
+  if (node.stores.empty() || node.stores[0].region.is_copy()) return plain_plan(problem, operands);
+  return activated_plan(problem, operands, node.stores[0]);
+}
+
+const Register<MatrixProduct> kernel({.name = "cublas",
+                                      .platform = Platform::cuda,
+                                      .is_vendors = true,
+                                      .accepts_stores = accepts_stores,
+                                      .build = build});
+
+}  // namespace
 }  // namespace reel::detail

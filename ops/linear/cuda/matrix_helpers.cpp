@@ -9,20 +9,11 @@ namespace {
 
 constexpr int scalar_lanes = 32;
 
-cuda::Kernel compile(const std::string& entry, const std::string& parameters, const std::string& call) {
-  return {entry, fmt::format("#include \"reel/ops/linear/cuda/matrix_helpers.cuh\"\n"
-                             "namespace reel::detail {{\n"
-                             "extern \"C\" __global__ void __launch_bounds__(256) {}({}) {{ {}; }}\n"
-                             "}}\n",
-                             entry, parameters, call)};
-}
+constexpr const char* header = "reel/ops/linear/cuda/matrix_helpers.cuh";
 
-cuda::Kernel compile_sum(DType from, DType to, int64_t lanes, int64_t width) {
-  const char* in = cuda::type_name(from);
-  const char* out = cuda::type_name(to);
-  return compile("reel_sum_lines",
-                 fmt::format("const {}* input, int64_t lines, int64_t length, int64_t leading, {}* sums", in, out),
-                 fmt::format("sum_lines<{}, {}, {}, {}>(input, lines, length, leading, sums)", in, out, lanes, width));
+SumFunction compile_sum(DType from, DType to, int64_t lanes, int64_t width) {
+  return SumFunction(
+      {header, fmt::format("sum_lines<{}, {}, {}, {}>", cuda::type_name(from), cuda::type_name(to), lanes, width)});
 }
 
 /// Enough blocks to fill the GPU, `across` of them side by side, and at most `most_down` above each other.
@@ -61,11 +52,7 @@ CopyResized::CopyResized(const Lines& from, const Lines& to, DType dtype)
     : from_(from),
       to_(to),
       grid_(grid_of(ceil_div(to.length, 256), to.count)),
-      kernel_(compile("reel_copy_resized",
-                      fmt::format("const uint{0}_t* source, int64_t a, int64_t b, int64_t c, "
-                                  "uint{0}_t* target, int64_t d, int64_t e, int64_t f",
-                                  8 * element_size(dtype)),
-                      "copy_resized(source, a, b, c, target, d, e, f)")) {}
+      kernel_({header, fmt::format("copy_resized<uint{}_t>", 8 * element_size(dtype))}) {}
 
 void CopyResized::operator()(const void* source, void* target, cudaStream_t stream) const {
   kernel_.launch(grid_, stream, source, from_.count, from_.length, from_.leading, target, to_.count, to_.length,
@@ -77,10 +64,7 @@ AddBias::AddBias(int64_t batch, int64_t batch_stride, const Lines& lines, DType 
       batch_stride_(batch_stride),
       lines_(lines),
       grid_(grid_of(ceil_div(lines.length, 256), batch * lines.count)),
-      kernel_(compile("reel_add_bias",
-                      fmt::format("const {0}* bias, {0}* target, int64_t a, int64_t b, int64_t c, int64_t d, int64_t e",
-                                  cuda::type_name(dtype)),
-                      "add_bias(bias, target, a, b, c, d, e)")) {}
+      kernel_({header, fmt::format("add_bias<{}>", cuda::type_name(dtype))}) {}
 
 void AddBias::operator()(const void* bias, void* target, cudaStream_t stream) const {
   kernel_.launch(grid_, stream, bias, target, batch_, batch_stride_, lines_.count, lines_.length, lines_.leading);

@@ -9,7 +9,8 @@ namespace reel::detail {
 /// sums[blockIdx.y][i] = the sum of element i over this block's share of the lines. `Lanes` threads lie side by side
 /// and load `Width` elements each. The order of the additions is fixed, so results repeat.
 template <class In, class Out, int Lanes, int Width>
-void sum_lines(const In* input, int64_t lines, int64_t length, int64_t leading, Out* sums) {
+__global__ void __launch_bounds__(256)
+    sum_lines(const In* input, int64_t lines, int64_t length, int64_t leading, Out* sums) {
   struct alignas(sizeof(In) * Width) Packet {
     In elements[Width];
   };
@@ -41,8 +42,9 @@ void sum_lines(const In* input, int64_t lines, int64_t length, int64_t leading, 
 
 /// Copies a matrix into one of another size: what does not fit is left out, and what is missing becomes 0.
 template <class T>
-void copy_resized(const T* source, int64_t source_lines, int64_t source_length, int64_t source_leading, T* target,
-                  int64_t lines, int64_t length, int64_t leading) {
+__global__ void __launch_bounds__(256)
+    copy_resized(const T* source, int64_t source_lines, int64_t source_length, int64_t source_leading, T* target,
+                 int64_t lines, int64_t length, int64_t leading) {
   const int64_t i = int64_t{blockIdx.x} * 256 + threadIdx.x;
   if (i >= length) return;
 #pragma unroll 4
@@ -54,8 +56,8 @@ void copy_resized(const T* source, int64_t source_lines, int64_t source_length, 
 
 /// Adds `bias` to every line of a batch of matrices.
 template <class T>
-void add_bias(const T* bias, T* target, int64_t batch, int64_t batch_stride, int64_t lines, int64_t length,
-              int64_t leading) {
+__global__ void __launch_bounds__(256) add_bias(const T* bias, T* target, int64_t batch, int64_t batch_stride,
+                                                int64_t lines, int64_t length, int64_t leading) {
   const int64_t i = int64_t{blockIdx.x} * 256 + threadIdx.x;
   if (i >= length) return;
   for (int64_t line = blockIdx.y; line < batch * lines; line += gridDim.y) {

@@ -2,7 +2,7 @@
 
 #include "reel/backend/cuda/function.h"
 
-// The host's side of around_product.cuh. Constructing one of these compiles it, and calling it only enqueues.
+// The host's side of matrix_helpers.cuh. Constructing one of these compiles it, and calling it only enqueues.
 namespace reel::detail {
 
 /// A matrix as it lies in memory.
@@ -13,6 +13,8 @@ struct Lines {
 
   friend bool operator==(const Lines&, const Lines&) = default;
 };
+
+using SumFunction = cuda::Function<const void*, int64_t, int64_t, int64_t, void*>;
 
 /// Adds up the lines of a matrix.
 class SumLines {
@@ -26,8 +28,8 @@ class SumLines {
  private:
   Lines lines_;
   cuda::Grid grid_;
-  cuda::Kernel first_;
-  cuda::Kernel second_;  ///< adds the partial sums, if the lines are shared among several blocks
+  SumFunction first_;
+  SumFunction second_;  ///< adds the partial sums, if the lines are shared among several blocks
   int64_t workspace_bytes_ = 0;
 };
 
@@ -42,7 +44,7 @@ class CopyResized {
   Lines from_;
   Lines to_;
   cuda::Grid grid_;
-  cuda::Kernel kernel_;
+  cuda::Function<const void*, int64_t, int64_t, int64_t, void*, int64_t, int64_t, int64_t> kernel_;
 };
 
 /// Adds a vector to every line of a batch of matrices.
@@ -57,7 +59,7 @@ class AddBias {
   int64_t batch_stride_;
   Lines lines_;
   cuda::Grid grid_;
-  cuda::Kernel kernel_;
+  cuda::Function<const void*, void*, int64_t, int64_t, int64_t, int64_t, int64_t> kernel_;
 };
 
 }  // namespace reel::detail

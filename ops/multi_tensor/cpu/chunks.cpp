@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/multi_tensor/primitive.h"
+#include "reel/tensor/dispatch.h"
 
 namespace reel::detail {
 namespace {
@@ -74,14 +76,16 @@ void run_tables(const Tables& tables, ChunkRunner run_one) {
   header.total.write(rule.finish(input, header.accumulates != 0 ? header.total.read() : 0, folded));
 }
 
-}  // namespace
-
-PlanPtr MultiTensorPrimitive::prepare_cpu(Operands operands) const {
-  const ChunkRunner run_one =
-      dispatch_floating(operands[first_item_operand].dtype(), []<class T>() -> ChunkRunner { return run_chunk<T>; });
-  const Tables tables(*this, operands, chunk_size);
+PlanPtr build(const Node& node) {
+  const ChunkRunner run_one = dispatch_floating(node.operands[MultiTensorPrimitive::first_item_operand].dtype(),
+                                                []<class T>() -> ChunkRunner { return run_chunk<T>; });
+  const Tables tables(node, chunk_size);
   return make_plan("cpu", tables.workspace_bytes(),
                    [tables, run_one](const Run& run) { run_tables(tables.bound_to(run), run_one); });
 }
 
+const Register<MultiTensorPrimitive> kernel(
+    {.name = "chunks", .platform = Platform::cpu, .accepts_stores = stores_only_mirrors, .build = build});
+
+}  // namespace
 }  // namespace reel::detail

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "reel/backend/cuda/function.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/multi_tensor/primitive.h"
 #include "reel/tensor/layout.h"
 
@@ -18,7 +19,7 @@ size_t capacity_for(size_t count, std::initializer_list<size_t> capacities) {
 
 /// One round of loads for each thread if that leaves multiprocessors idle, and up to eight to spread the cost of
 /// preparing the rule.
-int32_t chunk_size_for(const MultiTensorPrimitive& primitive, Operands operands, DType dtype) {
+int32_t chunk_size_for(const MultiTensorPrimitive& primitive, Uses operands, DType dtype) {
   int64_t elements = 0;
   for (size_t item = 0; item < primitive.group_of_item.size(); ++item)
     elements +=
@@ -28,48 +29,39 @@ int32_t chunk_size_for(const MultiTensorPrimitive& primitive, Operands operands,
   return static_cast<int32_t>(round * std::clamp<int64_t>(elements / (round * wanted_blocks), 1, 8));
 }
 
-std::string preamble(const RuleType& rule, DType dtype) {
-  return fmt::format(R"(#include "reel/ops/multi_tensor/cuda/chunks.cuh"
-#include "{}"
-using namespace reel::detail;
-using T = {};
-using R = {}<Math<T>>;
-)",
-                     rule.header, cuda::type_name(dtype), rule.spelling.substr(0, rule.spelling.find('<')));
-}
-
-}  // namespace
-
-PlanPtr MultiTensorPrimitive::prepare_cuda(Operands operands) const {
-  const DType dtype = operands[first_item_operand].dtype();
-  Tables tables(*this, operands, chunk_size_for(*this, operands, dtype));
+PlanPtr build(const Node& node) {
+  const auto& primitive = node.core_as<MultiTensorPrimitive>();
+  const RuleType& rule = *primitive.rule;
+  const DType dtype = node.operands[MultiTensorPrimitive::first_item_operand].dtype();
+  Tables tables(node, chunk_size_for(primitive, node.operands, dtype));
   const size_t items = capacity_for(tables.items.size(), {8, 32, 96, 192, max_table_items});
   const size_t groups = capacity_for(tables.groups.size(), {2, 16, max_table_groups});
   tables.ends.resize(items);
   tables.items.resize(items);
   tables.groups.resize(groups);
 
-  const std::string start = preamble(*rule, dtype);
-  const cuda::Kernel chunks(label, start + fmt::format(R"(
-extern "C" __global__ void __launch_bounds__(multi_tensor_threads) {0}(
-    const __grid_constant__ TableHeader header, const __grid_constant__ multi_tensor::Array<int32_t, {1}> ends,
-    const __grid_constant__ multi_tensor::Array<TableItem, {1}> items,
-    const __grid_constant__ multi_tensor::Array<TableGroup, {2}> groups) {{
-  multi_tensor::run_chunk<R, T>(header, ends.at, items.at, groups.at);
-}})",
-                                                       label, items, groups));
-  const cuda::Kernel finish = !rule->reduces ? cuda::Kernel() : cuda::Kernel("multi_tensor_finish", start + R"(
-extern "C" __global__ void multi_tensor_finish(const TableHeader header, const TableGroup group) {
-  multi_tensor::finish<R>(header, group);
-})");
+  const std::string rule_name =
+      fmt::format("{}<Math<{}>>", rule.spelling.substr(0, rule.spelling.find('<')), cuda::type_name(dtype));
+  const auto instance = [&](const std::string& name) {
+    return cuda::Instance{"reel/ops/multi_tensor/cuda/chunks.cuh", "multi_tensor::" + name,
+                          fmt::format("#include \"{}\"", rule.header)};
+  };
+  const cuda::Function<TableHeader, ArrayArgument<int32_t>, ArrayArgument<TableItem>, ArrayArgument<TableGroup>> chunks(
+      instance(fmt::format("run_chunks<{}, {}, {}, {}>", rule_name, cuda::type_name(dtype), items, groups)));
+  using Finish = cuda::Function<TableHeader, TableGroup>;
+  const Finish finish = rule.reduces ? Finish(instance(fmt::format("finish<{}>", rule_name))) : Finish();
 
   return make_plan("nvrtc", tables.workspace_bytes(), [tables, chunks, finish](const Run& run) {
-    Tables bound = tables.bound_to(run);
-    void* parameters[] = {&bound.header, bound.ends.data(), bound.items.data(), bound.groups.data()};
-    chunks.launch_packed({bound.header.chunks, multi_tensor_threads}, cuda::stream_of(run), parameters);
+    const Tables bound = tables.bound_to(run);
+    chunks.launch({bound.header.chunks, multi_tensor_threads}, cuda::stream_of(run), bound.header, {bound.ends.data()},
+                  {bound.items.data()}, {bound.groups.data()});
     if (bound.rule->reduces)
       finish.launch({1, multi_tensor_threads}, cuda::stream_of(run), bound.header, bound.groups[0]);
   });
 }
 
+const Register<MultiTensorPrimitive> kernel(
+    {.name = "chunks", .platform = Platform::cuda, .accepts_stores = stores_only_mirrors, .build = build});
+
+}  // namespace
 }  // namespace reel::detail

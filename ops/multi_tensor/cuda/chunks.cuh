@@ -1,14 +1,10 @@
 #pragma once
 
+#include "reel/backend/cuda/signature.kernel.h"
 #include "reel/ops/multi_tensor/rule.kernel.h"
 
 // One block for each chunk. The tables are kernel parameters, so nothing is copied to the device beforehand.
 namespace reel::detail::multi_tensor {
-
-template <class T, int N>
-struct Array {
-  T at[N];
-};
 
 /// A thread's elements of every stream: 16 bytes of the narrow ones.
 template <class R, class T>
@@ -171,9 +167,17 @@ __forceinline__ void run_chunk(const TableHeader& header, const int32_t* ends, c
   }
 }
 
+template <class R, class T, int Items, int Groups>
+__global__ void __launch_bounds__(multi_tensor_threads)
+    run_chunks(const __grid_constant__ TableHeader header, const __grid_constant__ Array<int32_t, Items> ends,
+               const __grid_constant__ Array<TableItem, Items> items,
+               const __grid_constant__ Array<TableGroup, Groups> groups) {
+  run_chunk<R, T>(header, ends.at, items.at, groups.at);
+}
+
 /// One block folds the chunks' partial results, always in the same order.
 template <class R>
-void finish(const TableHeader& header, const TableGroup& group) {
+__global__ void finish(const TableHeader header, const TableGroup group) {
   R rule;
   rule.prepare(group.input(1, header.scalar.read()));
   double folded = 0;

@@ -1,9 +1,10 @@
 // The fixed-function calls are deprecated, but only they take float64 and per-activation statistics.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
-#include "reel/ops/norm/cudnn.h"
-
 #include "reel/backend/cuda/cudnn.h"
+
+#include "reel/compiler/select/kernel.h"
+#include "reel/ops/norm/normalize.h"
 #include "reel/ops/operands.h"
 
 namespace reel::detail {
@@ -26,9 +27,9 @@ class CudnnBatchNorm final : public PrimitiveOf<CudnnBatchNorm> {
   }
   void describe(Key& key) const override { key << step_ << channels_ << eps_ << momentum_; }
 
-  [[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override {
+  [[nodiscard]] PlanPtr prepare(Uses operands) const {
     (void)cuda::cudnn();
-    const Operand& x = operands[0];
+    const Use& x = operands[0];
     const DType dtype = x.dtype();
     const int64_t positions = x.shape().numel() / x.shape()[0] / channels_;
     const Shape shape{x.shape()[0], channels_, positions, 1};
@@ -68,6 +69,9 @@ class CudnnBatchNorm final : public PrimitiveOf<CudnnBatchNorm> {
   double momentum_;
 };
 
+const Register<CudnnBatchNorm> kernel(
+    {.name = "cudnn", .platform = Platform::cuda, .is_vendors = true, .build = prepare_core<CudnnBatchNorm>});
+
 Tensor new_parameter(const Normalization& norm, Device device) {
   return allocate(norm.parameters, math_dtype(norm.dtype), device);
 }
@@ -79,8 +83,6 @@ Tensor required(const Normalization& norm, Device device, const Tensor& paramete
   fill_with(filled, absent);
   return filled;
 }
-
-}  // namespace
 
 bool cudnn_takes_batch_norm(const Normalization& norm, const Tensor& input, const Tensor& weight, const Tensor& bias,
                             const RunningStatistics& running) {
@@ -120,4 +122,13 @@ TensorList cudnn_batch_norm_backward(const Normalization& norm, const Tensor& in
   return grads;
 }
 
+const NormKernels* kernels_if_taken(const Normalization& norm, const Tensor& input, const Tensor& weight,
+                                    const Tensor& bias, const RunningStatistics& running) {
+  static constexpr NormKernels kernels{cudnn_batch_norm, cudnn_batch_norm_backward};
+  return cudnn_takes_batch_norm(norm, input, weight, bias, running) ? &kernels : nullptr;
+}
+
+const BatchNormRoute::Registration route(batch_norm_route, Tier::on_request, kernels_if_taken);
+
+}  // namespace
 }  // namespace reel::detail

@@ -1,4 +1,5 @@
 #include "reel/backend/cpu/parallel.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/pool/primitive.h"
 #include "reel/tensor/dispatch.h"
 
@@ -41,34 +42,11 @@ RowFunction row_function(PoolPass pass, bool wide_codes) {
   return wide_codes ? max_function<T, N, int64_t>(pass) : max_function<T, N, uint8_t>(pass);
 }
 
-}  // namespace
-
-const char* Pool::name() const {
-  constexpr const char* names[] = {"max_pool",          "max_pool_mend", "max_pool_select",
-                                   "max_pool_backward", "avg_pool",      "avg_pool_backward"};
-  return names[static_cast<int>(pass)];
-}
-
-void Pool::describe(Key& key) const {
-  key << pass << format << window.rank << window.divisor << window.counts_padding << window.adaptive;
-  for (int d = 0; d < 3; ++d) key << window.size[d] << window.stride[d] << window.padding[d] << window.dilation[d];
-}
-
-PoolShape Pool::shape(Operands operands, int64_t lanes) const {
-  const Volumes from = input(operands);
-  const Volumes to = output(operands);
-  PoolShape sizes{{}, {}, extent_of(from.inner / lanes)};
-  for (size_t d = 0; d < 3; ++d) {
-    sizes.input[d] = extent_of(from.size[d]);
-    sizes.output[d] = extent_of(to.size[d]);
-  }
-  return sizes;
-}
-
-PlanPtr Pool::prepare_cpu(Operands operands) const {
-  if (PlanPtr plan = prepare_halving_max_pool(*this, operands)) return plan;
-  if (PlanPtr plan = prepare_pool_by_rows(*this, operands)) return plan;
-  const Volumes target(operands[1].shape(), window.rank, format);
+PlanPtr build(const Node& node) {
+  const auto& pool = node.core_as<Pool>();
+  const Uses operands = node.operands;
+  const PoolPass pass = pool.pass;
+  const Volumes target(operands[1].shape(), pool.window.rank, pool.format);
   const bool wide_codes = operands[2].defined() && operands[2].dtype() == int64;
   const int64_t lanes = operands[0].dtype() == float32 && target.inner % 8 == 0 ? 8 : 1;
   const RowFunction function = lanes == 8 ? row_function<float, 8>(pass, wide_codes)
@@ -77,9 +55,12 @@ PlanPtr Pool::prepare_cpu(Operands operands) const {
                                             });
   const int64_t rows = target.outer * target.size[0] * target.size[1];
   const int64_t cost = 16 * (operands[0].shape().numel() + operands[1].shape().numel()) / rows;
-  return make_plan("cpu", 0, [=, sizes = shape(operands, lanes), taps = window](const Run& run) {
+  return make_plan("cpu", 0, [=, sizes = pool.shape(operands, lanes), taps = pool.window](const Run& run) {
     cpu::parallel_for(rows, cost, [&](int64_t begin, int64_t end) { function(taps, sizes, run, begin, end); });
   });
 }
 
+const Register<Pool> kernel({.name = "general", .platform = Platform::cpu, .tier = Tier::fallback, .build = build});
+
+}  // namespace
 }  // namespace reel::detail

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "reel/backend/cpu/parallel.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/pool/primitive.h"
 
 namespace reel::detail {
@@ -117,9 +118,10 @@ bool halves(const PoolWindow& window) {
   return window.rank == 2 && !window.adaptive && along(1) && along(2);
 }
 
-}  // namespace
-
-PlanPtr prepare_halving_max_pool(const Pool& pool, Operands operands) {
+/// The commonest pool, the maximum of 2 × 2, whose rows are often too short for the compiler's vector loops.
+PlanPtr build(const Node& node) {
+  const auto& pool = node.core_as<Pool>();
+  const Uses operands = node.operands;
   const Volumes input = pool.input(operands);
   const Volumes output = pool.output(operands);
   const Halving shape{input.size[1], input.size[2], input.inner};
@@ -140,4 +142,7 @@ PlanPtr prepare_halving_max_pool(const Pool& pool, Operands operands) {
   });
 }
 
+const Register<Pool> kernel({.name = "halving", .platform = Platform::cpu, .build = build});
+
+}  // namespace
 }  // namespace reel::detail

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "reel/backend/cpu/parallel.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/pool/primitive.h"
 
 namespace reel::detail {
@@ -203,9 +204,9 @@ void run_backward(const RowPool& pool, PoolPass pass, const Run& run) {
   });
 }
 
-}  // namespace
-
-PlanPtr prepare_pool_by_rows(const Pool& pool, Operands operands) {
+PlanPtr build(const Node& node) {
+  const auto& pool = node.core_as<Pool>();
+  const Uses operands = node.operands;
   const bool applies = operands[0].dtype() == float32 && pool.pass != PoolPass::select && pool.window.has_few_taps() &&
                        (!operands[2].defined() || operands[2].dtype() == uint8);
   if (!applies) return nullptr;
@@ -214,4 +215,7 @@ PlanPtr prepare_pool_by_rows(const Pool& pool, Operands operands) {
                        const Run& run) { (is_backward(pass) ? run_backward : run_forward)(rows, pass, run); });
 }
 
+const Register<Pool> kernel({.name = "rows", .platform = Platform::cpu, .build = build});
+
+}  // namespace
 }  // namespace reel::detail

@@ -1,7 +1,8 @@
 #include <algorithm>
 
 #include "reel/backend/cpu/parallel.h"
-#include "reel/ops/random/sampler.h"
+#include "reel/compiler/select/kernel.h"
+#include "reel/ops/random/primitive.h"
 #include "reel/tensor/layout.h"
 
 namespace reel::detail::sampler {
@@ -31,9 +32,7 @@ REEL_VECTORIZED void fill_batch(Law law, uint64_t seed, uint64_t offset, int64_t
   }
 }
 
-}  // namespace
-
-void fill_on_cpu(Law law, float* output, int64_t count, Argument seed, Argument offset) {
+void fill(Law law, float* output, int64_t count, Argument seed, Argument offset) {
   cpu::parallel_for(ceil_div(count, batch_size), 16 * batch_size, [&](int64_t begin, int64_t end) {
     float samples[batch_size];
     for (int64_t batch = begin; batch < end; ++batch) {
@@ -43,4 +42,14 @@ void fill_on_cpu(Law law, float* output, int64_t count, Argument seed, Argument 
   });
 }
 
+PlanPtr build(const Node& node) {
+  return make_plan("cpu", 0,
+                   [law = node.core_as<Sample>().law, count = node.operands[0].shape().numel()](const Run& run) {
+                     fill(law, run.at<float>(0), count, run.arguments[0], run.arguments[1]);
+                   });
+}
+
+const Register<Sample> kernel({.name = "philox", .platform = Platform::cpu, .build = build});
+
+}  // namespace
 }  // namespace reel::detail::sampler

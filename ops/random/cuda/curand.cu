@@ -1,11 +1,6 @@
 #include <curand_kernel.h>
 
-#include "reel/ops/random/sampler.h"
-
-namespace reel::detail::cuda {
-// Declared here so that nvcc need not read backend/cuda/runtime.h and all that it includes.
-void check(cudaError_t status, const char* call);
-}  // namespace reel::detail::cuda
+#include "reel/ops/random/cuda/curand.h"
 
 namespace reel::detail::sampler {
 namespace {
@@ -36,13 +31,12 @@ __global__ void fill(float* output, int64_t count, Argument seed, Argument offse
 
 }  // namespace
 
-void fill_on_gpu(Law law, float* output, int64_t count, Argument seed, Argument offset, void* stream) {
+cudaError_t fill_on_gpu(Law law, float* output, int64_t count, Argument seed, Argument offset, cudaStream_t stream) {
   constexpr int threads = 256;
   const auto blocks = static_cast<unsigned>((count + 4 * threads - 1) / (4 * threads));
   void* parameters[] = {&output, &count, &seed, &offset};
   const auto kernel = law == Law::normal ? fill<Law::normal> : fill<Law::uniform>;
-  cuda::check(cudaLaunchKernel(kernel, blocks, threads, parameters, 0, static_cast<cudaStream_t>(stream)),
-              "the sampling kernel");
+  return cudaLaunchKernel(kernel, blocks, threads, parameters, 0, stream);
 }
 
 }  // namespace reel::detail::sampler

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "reel/compiler/expr/copy.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/rnn/layer.h"
 #include "reel/runtime/observer.h"
 #include "reel/runtime/per_thread.h"
@@ -182,7 +183,7 @@ class CudnnRnn final : public PrimitiveOf<CudnnRnn> {
   // A plan keeps its network alive, so no other can have the same address.
   void describe(Key& key) const override { key << network_.get() << call_; }
 
-  [[nodiscard]] PlanPtr prepare_cuda(Operands /*operands*/) const override {
+  [[nodiscard]] PlanPtr prepare(Uses /*operands*/) const {
     return make_plan("cudnn", static_cast<int64_t>(network_->workspace_bytes),
                      [network = network_, call = call_](const Run& run) { enqueue(*network, call, run); });
   }
@@ -211,6 +212,9 @@ class CudnnRnn final : public PrimitiveOf<CudnnRnn> {
   NetworkPtr network_;
   Call call_;
 };
+
+const Register<CudnnRnn> kernel(
+    {.name = "cudnn", .platform = Platform::cuda, .is_vendors = true, .build = prepare_core<CudnnRnn>});
 
 /// Contiguous and 16-byte aligned, as cuDNN needs.
 Tensor dense(const Tensor& tensor) {
@@ -351,8 +355,6 @@ std::optional<Configuration> configure(const Spec& spec, const Layer& layer, con
                        .lengths = std::move(lengths)};
 }
 
-}  // namespace
-
 std::optional<LayerRun> cudnn_pass(const Spec& spec, const Layer& layer, const Tensor& host_lengths, bool training) {
   const std::optional<Configuration> config = configure(spec, layer, host_lengths, training);
   if (!config) return {};
@@ -387,4 +389,7 @@ std::optional<LayerRun> cudnn_pass(const Spec& spec, const Layer& layer, const T
   return LayerRun{results, {reserve.input, reserve.weights, reserve.output, reserve.space}, backward, true};
 }
 
+const LayerRoute::Registration route(layer_route, Tier::on_request, cudnn_pass);
+
+}  // namespace
 }  // namespace reel::detail::rnn

@@ -7,18 +7,6 @@
 // loads what it needs before it waits for its group, and stores only after it has published: the wait hides both.
 namespace reel::detail::rnn {
 
-/// A kernel's operands, each of which becomes the view that its parameter asks for.
-struct Views {
-  struct Untyped {
-    View<char> view;
-
-    template <class T>
-    operator View<T>() const {
-      return {view, reinterpret_cast<T*>(view.data)};
-    }
-  } all[10];
-};
-
 /// The length of each of this thread's sequences; 0 for one that does not exist.
 template <class Product>
 void load_lengths(const Product& product, const View<const int64_t>& lengths, int steps, int (&own)[Product::shares]) {
@@ -186,6 +174,18 @@ void persistent_backward(Clip clip, StepShape shape, Portion portion, const View
   for (int s = 0; s < shares; ++s) {
     if (product.exists(s)) state_dh(d, product.sequence(s), j) = convert<T>(dh[s]);
     if (product.exists(s) && state_dc) state_dc(d, product.sequence(s), j) = dc[s];
+  }
+}
+
+template <class T, int Kind, bool Back, int Slices, int Tiles, int Held>
+__global__ void __launch_bounds__(256, 1)
+    persistent(Clip clip, StepShape shape, Portion portion, const __grid_constant__ Views views) {
+  using Product = PersistentProduct<T, Cell(Kind), Back, Slices, Tiles, Held>;
+  const auto& v = views.all;
+  if constexpr (Back) {
+    persistent_backward<Product, T>(clip, shape, portion, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8], v[9]);
+  } else {
+    persistent_forward<Product, T>(clip, shape, portion, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8], v[9]);
   }
 }
 

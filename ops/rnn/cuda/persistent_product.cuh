@@ -2,19 +2,13 @@
 
 #include "reel/backend/portable/view.kernel.h"
 #include "reel/ops/rnn/cell.kernel.h"
+#include "reel/ops/rnn/cuda/persistent_parameters.kernel.h"
 
 // The recurrent matrix product of a recurrence that is one kernel. A block keeps the weights of 16 hidden units in its
 // registers and shared memory, and works on 8 * Tiles sequences. The Slices blocks that share those sequences form a
 // group: in each round they publish their part of the operand through L2, and wait for each other, but for no other
 // group. The warps of a block split the product's inner dimension, so each weight and operand is read once a round.
 namespace reel::detail::rnn {
-
-/// One launch's part of the batch, and its groups' scratch memory, which is all zero at the start.
-struct Portion {
-  int64_t first_sequence;
-  uint32_t* counters;  ///< 128 bytes for each group
-  uint4* operands;     ///< two for each group, used in turn
-};
 
 /// sums[16, 8] += a[16, 32 bytes] @ b[32 bytes, 8], on tensor cores.
 template <class T>
@@ -63,7 +57,7 @@ class PersistentProduct {
         batch_(batch),
         first_sequence_(portion.first_sequence + blockIdx.x / Slices * 8 * Tiles),
         counter_(portion.counters + group() * 32),
-        operands_(portion.operands + group() * 2 * operand_size) {
+        operands_(static_cast<uint4*>(portion.operands) + group() * 2 * operand_size) {
     REEL_UNROLL
     for (int i = 0; i < Held; ++i) {
       REEL_UNROLL

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "reel/autograd/apply.h"
+#include "reel/compiler/select/kernel.h"
 #include "reel/ops/operands.h"
 #include "reel/ops/softmax/routes.h"
 
@@ -40,7 +41,7 @@ class CudnnSoftmax final : public PrimitiveOf<CudnnSoftmax> {
   }
   void describe(Key& key) const override { key << shape_ << logarithm_ << backward_; }
 
-  [[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override {
+  [[nodiscard]] PlanPtr prepare(Uses operands) const {
     (void)cuda::cudnn();
     const DType dtype = operands[0].dtype();
     const cudnnSoftmaxAlgorithm_t algorithm = logarithm_ ? CUDNN_SOFTMAX_LOG : CUDNN_SOFTMAX_ACCURATE;
@@ -66,9 +67,11 @@ class CudnnSoftmax final : public PrimitiveOf<CudnnSoftmax> {
   bool backward_;
 };
 
-}  // namespace
+const Register<CudnnSoftmax> kernel(
+    {.name = "cudnn", .platform = Platform::cuda, .is_vendors = true, .build = prepare_core<CudnnSoftmax>});
 
-Tensor cudnn_softmax(const Tensor& input, const Dims& dims, bool logarithm, const Formula& gradient) {
+Tensor cudnn_softmax(const Tensor& given, DType dtype, const Dims& dims, bool logarithm, const Formula& gradient) {
+  const Tensor input = given.to(dtype);
   const std::optional<Shape> shape = folded(layout_of(input), dims);
   if (!shape) return {};
   const Tensor output = allocate_like(input);
@@ -86,4 +89,7 @@ Tensor cudnn_softmax(const Tensor& input, const Dims& dims, bool logarithm, cons
                           });
 }
 
+const SoftmaxRoute::Registration route(softmax_route, Tier::on_request, cudnn_softmax);
+
+}  // namespace
 }  // namespace reel::detail

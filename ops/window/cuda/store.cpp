@@ -6,39 +6,39 @@
 
 namespace reel::detail {
 
-std::string FinishParameter::source() const {
-  const Graph& graph = epilogue_.graph;
-  std::string body;
-  for (TermId id = 0; id < graph.size(); ++id) {
-    std::string operands;
-    for (const TermId operand : graph[id].operands())
-      operands += fmt::format("{}t{}", operands.empty() ? "" : ", ", operand);
-    body += fmt::format("const auto t{} = {};\n", id,
-                        graph[id].op == Op::input ? fmt::format("input({})", graph[id].detail)
-                                                  : cuda::term_source(graph[id], operands));
+bool WindowStore::accepts(const Node& node) {
+  const Store* store = node.sole_store_of(1);
+  if (store == nullptr || store->keeps_result || store->region.inputs.size() > 1 + StoreSides::most) return false;
+  const auto fits = [&](const Port& port) {
+    return port.kind == Port::Kind::result || node.lies_like_result(*store, port);
+  };
+  return fits(store->target()) && std::ranges::all_of(store->region.inputs, fits);
+}
+
+WindowStore::WindowStore(const Node& node) {
+  std::string body = "return input(0);";
+  for (const Store& store : node.stores) {
+    body = cuda::scalar_source(store.region.graph, [&](size_t input) {
+      const Port& port = store.region.inputs[input];
+      if (port.is_memory()) side_operands_.push_back(port.buffer);
+      return fmt::format("input({})", port.is_memory() ? side_operands_.size() : 0);
+    });
+    body += fmt::format("return t{};", store.region.graph.outputs[0]);
   }
-  return fmt::format(R"(#include "reel/ops/window/cuda/store.cuh"
-struct Function {{
-  template <class Input>
-  auto operator()(const Input& input) const {{
-{}return {};
-  }}
-}};
-using Store = Finish<T, Function, {}>;)",
-                     body, graph.outputs.empty() ? "input(0)" : fmt::format("t{}", graph.outputs[0]), epilogue_.sides);
+  definition_ = fmt::format(R"(struct StoreFunction {{
+static constexpr int sides = {};
+template <class Input>
+auto operator()(const Input& input) const {{
+{}
+}}
+}};)",
+                            side_operands_.size(), body);
 }
 
-int64_t FinishParameter::alignment(Operands operands) const {
-  int64_t least = 16;
-  for (const Operand& side : operands.subspan(epilogue_.first_side, epilogue_.sides))
-    least = std::min(least, side.alignment());
-  return least;
-}
-
-std::array<void*, Epilogue::most_sides> FinishParameter::argument(const Run& run) const {
-  std::array<void*, Epilogue::most_sides> sides{};
-  std::copy_n(run.data + epilogue_.first_side, epilogue_.sides, sides.begin());
-  return sides;
+StoreSides WindowStore::sides(const Run& run) const {
+  StoreSides addresses{};
+  for (size_t i = 0; i < side_operands_.size(); ++i) addresses.data[i] = run.data[side_operands_[i]];
+  return addresses;
 }
 
 }  // namespace reel::detail

@@ -1,25 +1,28 @@
 #pragma once
 
-#include <array>
 #include <string>
 
-#include "reel/compiler/expr/epilogue.h"
+#include "reel/compiler/ir/node.h"
+#include "reel/ops/window/cuda/fused_store.cuh"
 
 namespace reel::detail {
 
-/// The host's side of finish.cuh: how a windowed kernel stores its result. Only in a build with CUDA.
-class FinishParameter {
+/// The host's side of FusedStore, for a windowed kernel whose result is operand 1.
+class WindowStore {
  public:
-  explicit FinishParameter(const Epilogue& epilogue) : epilogue_(epilogue) {}
+  /// A Kernel::accepts_stores.
+  static bool accepts(const Node& node);
 
-  /// Defines the parameter's type, `Store`, after `T` and within namespace reel::detail or a use of it.
-  [[nodiscard]] std::string source() const;
-  /// The least alignment of the sides.
-  [[nodiscard]] int64_t alignment(Operands operands) const;
-  [[nodiscard]] std::array<void*, Epilogue::most_sides> argument(const Run& run) const;
+  /// For a lowered node, with or without a store.
+  explicit WindowStore(const Node& node);
+
+  /// Defines the type StoreFunction.
+  [[nodiscard]] const std::string& definition() const { return definition_; }
+  [[nodiscard]] StoreSides sides(const Run& run) const;
 
  private:
-  Epilogue epilogue_;
+  std::string definition_;
+  SmallVector<int, StoreSides::most> side_operands_;
 };
 
 }  // namespace reel::detail

@@ -2,7 +2,7 @@
 
 #include "reel/autograd/backward.h"
 #include "reel/ops/conv/conv.h"
-#include "reel/ops/conv/primitive.h"
+#include "reel/ops/conv/cuda/direct.h"
 #include "reel/ops/random/random.h"
 #include "reel/tensor/settings.h"
 #include "support/testing.h"
@@ -115,9 +115,9 @@ TEST_CASE("the own GPU kernels of convolution compile") {
     const Tensor bias = randn({8}).to(t.dtype());
     const Operand operands[] = {reads(t), reads(t), reads(t), reads(bias)};
     for (const ConvPass pass : {ConvPass::backward_data, ConvPass::backward_filter, ConvPass::forward}) {
-      CHECK(prepare_direct_convolution({pass, {}, format, {}}, operands)->route == "nvrtc");
+      CHECK(prepare_direct_convolution({pass, {}, format, {}}, uses_of(operands))->route == "nvrtc");
     }
-    CHECK(prepare_bias_addition({ConvPass::forward, {}, format, {}}, operands)->route == "nvrtc");
+    CHECK(prepare_bias_addition({ConvPass::forward, {}, format, {}}, uses_of(operands))->route == "nvrtc");
   }
 }
 #endif

@@ -2,7 +2,11 @@
 
 #include <reel/reel.h>
 
+#include "reel/compiler/select/kernel.h"
+#include "reel/ops/conv/cuda/direct.h"
+#include "reel/ops/conv/cuda/folded.h"
 #include "reel/runtime/allocate.h"
+#include "reel/runtime/backend.h"
 #include "support/testing.h"
 
 using namespace reel;
@@ -76,7 +80,7 @@ TEST_CASE("a folded convolution gives the output and the weight's gradient of th
   for (const Case& sizes : cases()) {
     INFO(fmt::format("{}", sizes.weight));
     const Setup setup(sizes);
-    const std::vector<Folding> foldings = foldings_of(setup.pass(ConvPass::forward), setup.operands());
+    const std::vector<Folding> foldings = foldings_of(setup.pass(ConvPass::forward), uses_of(setup.operands()));
     CHECK_EQ(foldings.size(), sizes.foldings);
     for (const Folding& folding : foldings) {
       const Tensor weight = folded(folding.weight, setup.weight).requires_grad_();
@@ -101,13 +105,19 @@ struct Forced final : PrimitiveOf<Forced> {
 
   [[nodiscard]] const char* name() const override { return "folded"; }
   void describe(Key& key) const override { convolution.describe(key << index); }
-  [[nodiscard]] PlanPtr prepare_cuda(Operands operands) const override {
-    return prepare_folded_convolution(convolution, operands, foldings_of(convolution, operands)[index]);
+  [[nodiscard]] PlanPtr prepare(Uses operands) const {
+    const auto inner = [](const Convolution& folded, Uses uses) {
+      return gpu::is_available() ? gpu_backend->prepare(folded, uses, Device::cuda())
+                                 : prepare_direct_convolution(folded, uses);
+    };
+    return prepare_folded_convolution(convolution, operands, foldings_of(convolution, operands)[index], inner);
   }
 
   Convolution convolution;
   size_t index;
 };
+
+const Register<Forced> kernel({.name = "test", .platform = Platform::cuda, .build = prepare_core<Forced>});
 
 }  // namespace
 
@@ -115,7 +125,7 @@ struct Forced final : PrimitiveOf<Forced> {
 TEST_CASE("the kernels of a folded convolution compile" * doctest::skip(gpu::is_available())) {
   const Setup setup(cases()[1]);
   for (const ConvPass pass : {ConvPass::forward, ConvPass::backward_filter})
-    CHECK(bool(Forced(setup.pass(pass), 0).prepare_cuda(setup.operands())));
+    CHECK(bool(Forced(setup.pass(pass), 0).prepare(uses_of(setup.operands()))));
 }
 
 GPU_TEST("each folding gives the output and the weight's gradient of the plain convolution") {

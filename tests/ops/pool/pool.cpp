@@ -10,6 +10,7 @@
 #include "reel/ops/random/random.h"
 #include "reel/ops/window/window.h"
 #include "reel/tensor/settings.h"
+#include "support/launch_checks.h"
 #include "support/op_table.h"
 
 using namespace reel;
@@ -172,11 +173,11 @@ TEST_CASE("the GPU kernels of pooling and LRN compile") {
     const PoolWindow window{2, {1, 3, 3}, {1, 2, 2}, {0, 1, 1}, {1, 1, 1}, 0, false, !narrow};
     const Operand operands[] = {reads(t), reads(t), reads(codes)};
     for (int pass = 0; pass <= static_cast<int>(PoolPass::average_backward); ++pass) {
-      CHECK(Pool(static_cast<PoolPass>(pass), window, format).prepare_cuda(operands)->route == "nvrtc");
+      CHECK_EQ(testing::compile_for_gpu(Pool(static_cast<PoolPass>(pass), window, format), operands), 1);
     }
     for (const Tensor& gradient : {Tensor(), t}) {
-      const Operand arrays[] = {reads(t), reads(t), reads(gradient), {}};
-      CHECK(Lrn(5, {}, format, false).prepare_cuda(arrays)->route == "nvrtc");
+      const Operand arrays[] = {reads(t), reads(t), reads(gradient)};
+      CHECK_EQ(testing::compile_for_gpu(Lrn(5, {}, format), arrays), 1);
     }
   }
 }

@@ -9,6 +9,8 @@
 
 #if REEL_WITH_CUDA
 #include "reel/backend/cuda/function.h"
+#include "reel/ops/rnn/cuda/persistent_parameters.kernel.h"
+#include "reel/ops/rnn/step.kernel.h"
 
 using namespace reel;
 
@@ -48,8 +50,8 @@ void check_against_float64(Layer layer, DType dtype, int64_t steps, int64_t batc
     const auto count = [&](const char* name) {
       return std::ranges::count(log.entries, name, &testing::LaunchLog::Entry::name);
     };
-    CHECK_EQ(count("rnn_sweep"), 3);
-    CHECK_EQ(count("rnn_sweep_backward"), 2);
+    CHECK_EQ(count("rnn_persistent"), 3);
+    CHECK_EQ(count("rnn_persistent_backward"), 2);
   }
   const TensorList again = everything(layer, dtype, input, lengths);
   const TensorList want = everything(layer, float64, input, lengths);
@@ -62,7 +64,7 @@ void check_against_float64(Layer layer, DType dtype, int64_t steps, int64_t batc
 
 }  // namespace
 
-GPU_TEST("sweeps on the chip agree with float64, and repeat") {
+GPU_TEST("persistent kernels agree with float64, and repeat") {
   if (detail::cuda::properties().architecture < 80) return;
   gpu::allow_tf32(true);
   check_against_float64(nn::GRU(24, 256, {.bidirectional = true}), float32, 40, 32, 2e-3);
@@ -72,15 +74,13 @@ GPU_TEST("sweeps on the chip agree with float64, and repeat") {
   check_against_float64(nn::RNN(3, 5, {.bias_mode = "recurrent"}), float16, 4, 1, 3e-3);
 }
 
-TEST_CASE("the sweeps on the chip compile") {
+TEST_CASE("the persistent kernels compile") {
   if (detail::cuda::properties().architecture < 80) return;
-  CHECK_NOTHROW(detail::cuda::Kernel("both", R"(#include "reel/ops/rnn/cuda/persistent.cuh"
-namespace reel::detail::rnn {
-extern "C" __global__ void both(StepShape shape, Portion portion, Views views) {
-  const auto& v = views.all[0];
-  persistent_forward<PersistentProduct<float, Cell::lstm, false, 9, 3, 1>, float>({}, shape, portion, v, v, v, v, v, v, v, v, v, v);
-  persistent_backward<PersistentProduct<Float16, Cell::gru, true, 3, 1, 0>, Float16>({}, shape, portion, v, v, v, v, v, v, v, v, v, v);
-}
-})"));
+  using namespace detail::rnn;
+  using Persistent = detail::cuda::Function<Clip, StepShape, Portion, Views>;
+  for (const std::string& instance : {fmt::format("float, {}, false, 9, 3, 1", static_cast<int>(Cell::lstm)),
+                                      fmt::format("Float16, {}, true, 3, 1, 0", static_cast<int>(Cell::gru))}) {
+    CHECK_NOTHROW(Persistent({"reel/ops/rnn/cuda/persistent.cuh", "rnn::persistent<" + instance + ">"}));
+  }
 }
 #endif

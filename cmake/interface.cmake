@@ -1,0 +1,35 @@
+# The library's interface: its public headers, and the symbols that they need. Sets REEL_PUBLIC_HEADERS.
+
+# The public headers are those that <reel/reel.h> and <reel/distributed.h> reach. All others stay private.
+set(pending include/reel/reel.h)
+set(other_users "")
+if(TARGET reel_distributed)
+  list(APPEND pending include/reel/distributed.h)
+  set(other_users $<TARGET_OBJECTS:reel_distributed_objects>)
+  add_dependencies(reel reel_distributed_objects)
+  set_property(TARGET reel APPEND PROPERTY LINK_DEPENDS ${other_users})
+endif()
+set(REEL_PUBLIC_HEADERS)
+while(pending)
+  list(POP_FRONT pending header)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  file(STRINGS ${header} includes REGEX "^#include \"reel/")
+  list(TRANSFORM includes REPLACE "^#include \"reel/([^\"]+)\".*" "\\1")
+  list(REMOVE_ITEM includes ${REEL_PUBLIC_HEADERS} "")
+  list(APPEND REEL_PUBLIC_HEADERS ${includes})
+  list(APPEND pending ${includes})
+endwhile()
+
+set(exports ${PROJECT_BINARY_DIR}/exports)
+file(GENERATE OUTPUT ${exports}-$<CONFIG>.cmake CONTENT "
+set(OBJECTS \"$<TARGET_OBJECTS:reel>\")
+set(OTHER_USERS \"${other_users}\")
+set(HEADERS \"${REEL_PUBLIC_HEADERS}\")
+set(NM \"${CMAKE_NM}\")
+set(OUTPUT \"${exports}-$<CONFIG>.map\")
+include(\"${PROJECT_SOURCE_DIR}/cmake/exports.cmake\")
+")
+add_custom_command(TARGET reel PRE_LINK COMMAND ${CMAKE_COMMAND} -P ${exports}-$<CONFIG>.cmake
+                   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} VERBATIM)
+target_link_options(reel PRIVATE LINKER:--version-script=${exports}-$<CONFIG>.map)
+set_property(TARGET reel APPEND PROPERTY LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.cmake)

@@ -1,0 +1,140 @@
+#include "reel/compiler/ir/lower.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "reel/compiler/expr/formula_call.h"
+#include "reel/tensor/layout.h"
+
+namespace reel::detail {
+namespace {
+
+/// A lowered node that has regions, as a primitive. Only the operands' alignment is left open.
+struct NodeCall final : PrimitiveOf<NodeCall> {
+  explicit NodeCall(Node lowered) : label(lowered.name()), node(std::make_shared<const Node>(std::move(lowered))) {}
+
+  [[nodiscard]] const char* name() const override { return label; }
+  void describe(Key& key) const override { key << id; }
+  [[nodiscard]] Effects effects() const override { return node->effects(); }
+
+  static inline std::atomic<uint64_t> next_id = 0;
+  uint64_t id = next_id++;
+  const char* label;
+  std::shared_ptr<const Node> node;
+};
+
+/// With the ports on the buffers of `operands`, and slot number i for argument number i.
+Region region_of(const FormulaCall& call, Uses operands) {
+  const Shape& shape = call.shape;
+  Region region{.graph = {}, .inputs = {}, .outputs = {}, .shape = shape, .reduced = call.over};
+  const Use* next_operand = operands.data();
+  int next_argument = 0;
+  const auto operand_port = [&] {
+    Use use = *next_operand++;
+    use.layout = {shape, broadcast_strides(use.layout, shape), use.layout.offset, use.dtype()};
+    return Port::over(use);
+  };
+
+  std::vector<DType> stored;
+  std::vector<DType> wanted;
+  for (const FormulaCall::Parameter& parameter : call.parameters) {
+    Port port{.kind = Port::Kind::position, .strides = Strides(shape.size(), 0)};
+    if (parameter.kind == Input::Kind::tensor) {
+      port = operand_port();
+    } else if (parameter.kind == Input::Kind::number) {
+      port = {.kind = Port::Kind::number,
+              .dtype = parameter.dtype,
+              .strides = port.strides,
+              .number = {.slot = next_argument++}};
+    } else if (parameter.kind == Input::Kind::flat_index) {
+      port.strides = contiguous_strides(shape);
+    } else if (!shape.empty()) {
+      port.strides[parameter.dim] = 1;
+    }
+    port.strides = port_strides(shape, port.strides);
+    const bool is_mask = parameter.kind == Input::Kind::tensor && port.dtype == bool_;
+    stored.push_back(port.dtype);
+    wanted.push_back(math_dtype(parameter.is_exact || is_mask ? port.dtype : call.dtype));
+    region.inputs.push_back(std::move(port));
+  }
+
+  region.graph = typed(call.formula->graph, stored, wanted, call.dtype == float64 ? float64 : float32);
+  const std::vector<TermId> results = std::exchange(region.graph.outputs, {});
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!next_operand->defined()) {
+      ++next_operand;
+      continue;
+    }
+    region.write(operand_port(), results[i]);
+    region.outputs.back().per_row = call.outputs[i] == Per::row;
+  }
+  std::sort(region.reduced.begin(), region.reduced.end());
+  region.prune();
+  return region;
+}
+
+template <class Visit>
+void for_each_number(Node& node, const Visit& visit) {
+  for (Number& number : node.numbers) visit(number);
+  const auto visit_region = [&](Region& region) {
+    for (Port& port : region.inputs) {
+      if (port.kind == Port::Kind::number) visit(port.number);
+    }
+  };
+  visit_region(node.map);
+  for (Store& store : node.stores) visit_region(store.region);
+}
+
+}  // namespace
+
+Node lower(const Primitive& primitive, Uses operands, Device device) {
+  std::vector<Use> numbered(operands.begin(), operands.end());
+  for (size_t i = 0; i < numbered.size(); ++i) {
+    Use& use = numbered[i];
+    if (!use.defined()) continue;
+    use = {static_cast<int>(i), {use.shape(), use.strides(), 0, use.dtype()}, use.access, use.alignment()};
+  }
+  if (const auto* call = dynamic_cast<const FormulaCall*>(&primitive))
+    return Node::of(region_of(*call, numbered), device, {call->name()});
+  const auto* call = dynamic_cast<const NodeCall*>(&primitive);
+  if (call == nullptr)
+    return {.core = primitive.clone(), .operands = std::move(numbered), .device = device, .ops = {primitive.name()}};
+
+  Node node = *call->node;
+  node.device = device;
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    if (node.operands[i].defined()) node.operands[i] = numbered[i];
+  }
+  node.for_each_memory_port(
+      [&](size_t position, Port& port) { port.base_alignment = numbered[position].base_alignment; });
+  return node;
+}
+
+Node node_for(const Primitive& primitive, std::vector<Use> uses, std::vector<Number> numbers, Device device) {
+  const auto* call = dynamic_cast<const FormulaCall*>(&primitive);
+  if (call == nullptr) {
+    return {.core = primitive.clone(),
+            .operands = std::move(uses),
+            .numbers = std::move(numbers),
+            .device = device,
+            .ops = {primitive.name()}};
+  }
+  Node node = Node::of(region_of(*call, uses), device, {call->name()});
+  for_each_number(node, [&](Number& number) { number = numbers[number.slot]; });
+  return node;
+}
+
+NodeLaunch::NodeLaunch(const Node& node) : primitive(node.core), uses(node.uses()), device(node.device) {
+  Node lowered = node;
+  for_each_number(lowered, [&](Number& number) {
+    numbers.push_back(std::exchange(number, {.slot = static_cast<int>(numbers.size())}));
+  });
+  if (!node.is<Map>() && node.stores.empty()) return;
+  lowered.for_each_memory_port([](size_t position, Port& port) {
+    port.buffer = static_cast<int>(position);
+    port.offset = 0;
+  });
+  primitive = std::make_shared<NodeCall>(std::move(lowered));
+}
+
+}  // namespace reel::detail

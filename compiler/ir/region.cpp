@@ -1,0 +1,104 @@
+#include "reel/compiler/ir/region.h"
+
+#include <algorithm>
+
+#include "reel/tensor/layout.h"
+
+namespace reel::detail {
+
+Strides port_strides(const Shape& shape, Strides strides) {
+  for (size_t d = 0; d < shape.size(); ++d) strides[d] = shape[d] == 1 ? 0 : strides[d];
+  return strides;
+}
+
+Port Port::over(const Use& use, Kind kind) {
+  Port port{.kind = kind, .dtype = use.dtype(), .strides = port_strides(use.shape(), use.strides())};
+  if (kind != Kind::memory) return port;
+  port.buffer = use.buffer;
+  port.offset = use.layout.offset;
+  port.base_alignment = use.base_alignment;
+  return port;
+}
+
+Region Region::copy(const Shape& shape, const Port& from, const Port& to) {
+  Region region{.graph = {}, .inputs = {}, .outputs = {}, .shape = shape, .reduced = {}};
+  region.write(to, region.read(from));
+  return region;
+}
+
+TermId Region::read(const Port& port) {
+  const auto known = std::ranges::find_if(inputs, [&](const Port& other) { return other.matches(port); });
+  const auto position = static_cast<size_t>(known - inputs.begin());
+  if (known == inputs.end()) {
+    Port& input = inputs.emplace_back(port);
+    input.per_row = input.is_fresh = input.is_mirror = false;
+  }
+  return graph.add_input(position, math_dtype(port.dtype));
+}
+
+void Region::write(const Port& port, TermId value) {
+  graph.outputs.push_back(value);
+  outputs.push_back(port);
+}
+
+void Region::prune() {
+  std::vector<size_t> used;
+  graph = graph.pruned(used);
+  const std::vector<Port> before = std::exchange(inputs, {});
+  for (const size_t position : used) inputs.push_back(before[position]);
+  if (std::ranges::none_of(outputs, &Port::per_row) && !graph.has_reduction()) reduced.clear();
+  for (Port& output : outputs) output.per_row = output.per_row && has_rows();
+}
+
+void Region::drop_outputs(const std::function<bool(size_t)>& is_chosen) {
+  const int checks = graph.count_checks();
+  for (size_t i = outputs.size(); i-- > 0;) {
+    if (!is_chosen(i)) continue;
+    const std::vector<TermId> all = graph.outputs;
+    graph.outputs.erase(graph.outputs.begin() + static_cast<ptrdiff_t>(i));
+    if (checks > 0 && graph.count_checks() < checks) {
+      graph.outputs = all;
+    } else {
+      outputs.erase(outputs.begin() + static_cast<ptrdiff_t>(i));
+    }
+  }
+  prune();
+}
+
+void Region::remove_output(size_t index) {
+  outputs.erase(outputs.begin() + static_cast<ptrdiff_t>(index));
+  graph.outputs.erase(graph.outputs.begin() + static_cast<ptrdiff_t>(index));
+  prune();
+}
+
+void Region::mark_fresh_outputs() {
+  for (Port& output : outputs) output.is_fresh = !reads(output.buffer);
+}
+
+Use Region::use_of(const Port& port, Access access) const {
+  if (port.is_packed) return {port.buffer, {{ceil_div(shape.numel(), 8)}, {1}, 0, uint8}, access, port.base_alignment};
+  Layout layout{shape, port.strides, port.offset, port.dtype};
+  for (size_t d = 0; d < shape.size(); ++d)
+    layout.shape[d] = port.strides[d] == 0 ? std::min<int64_t>(shape[d], 1) : shape[d];
+  for (const int64_t d : port.per_row ? reduced : Dims()) layout.shape[d] = 1;
+  return {port.buffer, std::move(layout), access, port.base_alignment};
+}
+
+bool Region::reads(int buffer) const { return std::ranges::count(inputs, buffer, &Port::buffer) > 0; }
+
+bool Region::is_copy() const {
+  return inputs.size() == 1 && outputs.size() == 1 && graph.size() == 1 &&
+         (inputs[0].is_memory() || inputs[0].kind == Port::Kind::result);
+}
+
+bool Region::computes(Value (*function)(Value)) const {
+  if (inputs.size() != 1) return false;
+  const std::shared_ptr<FormulaState> formula =
+      Formula::trace("pattern", 1, [function](const Values& in) -> Values { return {function(in[0])}; });
+  const DType stored = inputs[0].dtype;
+  const DType wanted = math_dtype(stored);
+  std::vector<size_t> used;
+  return graph == typed(formula->graph, {&stored, 1}, {&wanted, 1}, wanted).pruned(used);
+}
+
+}  // namespace reel::detail

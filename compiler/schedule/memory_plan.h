@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "reel/compiler/ir/program.h"
+
+namespace reel::detail {
+
+inline constexpr int64_t arena_alignment = 256;
+
+/// The gradients of each device lie in one block. A gradient's place serves temporaries until the gradient is written.
+struct GradientBlocks {
+  std::map<int, int64_t> offsets;  ///< by buffer
+  std::vector<std::pair<Device, int64_t>> bytes;
+};
+
+/// Where the buffers and workspaces of a program lie. An offset counts through the device's gradient block, and then on
+/// through its arena.
+struct MemoryPlan {
+  std::vector<int64_t> offsets;            ///< by buffer; -1 if it is not in an arena, or not used
+  std::vector<int64_t> workspace_offsets;  ///< by node
+  std::vector<std::pair<Device, int64_t>> arena_bytes;
+};
+
+/// Lets buffers share memory whose lifetimes do not meet.
+MemoryPlan plan_memory(const Program& program, const std::vector<int64_t>& workspace_bytes,
+                       const GradientBlocks& gradients = {});
+
+}  // namespace reel::detail

@@ -1,0 +1,71 @@
+#include "reel/ops/multi_tensor/primitive.h"
+
+#include <algorithm>
+
+#include "reel/tensor/layout.h"
+
+namespace reel::detail {
+
+void MultiTensorPrimitive::describe(Key& key) const {
+  key << rule << accumulates << group_of_item.size();
+  for (const int32_t group : group_of_item) key << group;
+  for (const uint32_t switches : switches_of_group) key << switches;
+}
+
+bool stores_only_mirrors(const Node& node) {
+  constexpr size_t first = MultiTensorPrimitive::first_item_operand;
+  const RuleType& rule = *node.core_as<MultiTensorPrimitive>().rule;
+  return (rule.written & 1U) != 0 && std::ranges::all_of(node.stores, [&](const Store& store) {
+           const Port& mirror = store.target();
+           return store.result >= first && (store.result - first) % operands_per_item(rule) == 0 &&
+                  store.region.is_copy() && mirror.is_mirror && is_half(mirror.dtype) && mirror.alignment() == 16 &&
+                  store.region.inputs[0].dtype == float32 && mirror.strides == store.region.inputs[0].strides;
+         });
+}
+
+Tables::Tables(const Node& node, int32_t chunk_size) : rule(node.core_as<MultiTensorPrimitive>().rule) {
+  const auto& primitive = node.core_as<MultiTensorPrimitive>();
+  const Uses operands = node.operands;
+  header.scalar.is_double = operands[0].defined() && operands[0].dtype() == float64 ? 1 : 0;
+  header.total.is_double = operands[1].defined() && operands[1].dtype() == float64 ? 1 : 0;
+  header.chunk_size = chunk_size;
+  header.accumulates = primitive.accumulates ? 1 : 0;
+  size_t operand = MultiTensorPrimitive::first_item_operand;
+  for (const int32_t group : primitive.group_of_item) {
+    const int64_t count = operands[operand].shape().numel();
+    operand += operands_per_item(*rule);
+    header.chunks += static_cast<int32_t>(ceil_div(count, chunk_size));
+    ++header.items;
+    ends.push_back(header.chunks);
+    items.push_back({{}, nullptr, count, group, 0, nullptr});
+  }
+  for (const Store& store : node.stores) {
+    const size_t item = (store.result - MultiTensorPrimitive::first_item_operand) / operands_per_item(*rule);
+    items[item].mirror_is_float16 = store.target().dtype == float16 ? 1 : 0;
+    mirrors.emplace_back(item, store.target().buffer);
+  }
+  for (const uint32_t switches : primitive.switches_of_group) groups.push_back({{}, switches});
+}
+
+Tables Tables::bound_to(const Run& run) const {
+  Tables bound = *this;
+  void* const* address = run.data;
+  bound.header.scalar.data = *address++;
+  bound.header.total.data = *address++;
+  bound.header.partials = static_cast<double*>(run.workspace);
+  for (int32_t i = 0; i < header.items; ++i) {
+    TableItem& item = bound.items[static_cast<size_t>(i)];
+    for (int stream = 0; stream < rule->streams; ++stream) item.data[stream] = *address++;
+    if (rule->counts_steps) item.step = static_cast<int64_t*>(*address++);
+  }
+  for (const auto& [item, operand] : mirrors) bound.items[item].mirror = run.at<uint16_t>(operand);
+  const Argument* argument = run.arguments;
+  const int64_t last_group = items[static_cast<size_t>(header.items) - 1].group;
+  for (int64_t group = 0; group <= last_group; ++group) {
+    for (int value = 0; value < rule->values; ++value)
+      bound.groups[static_cast<size_t>(group)].values[value] = *argument++;
+  }
+  return bound;
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+
+#include "reel/runtime/observer.h"
+
+// The host state that decides what a step launches. Whoever reads such state says so here, which lets capture() know
+// when a recording still holds.
+namespace reel::detail {
+
+/// A guarded flag, such as a module's train mode. A replay repeats the writes to it.
+class Switch final : public ValueSource {
+ public:
+  explicit Switch(bool is_on) : is_on_(is_on) {}
+
+  [[nodiscard]] bool get();
+  void set(bool is_on);
+  int64_t next() override { return is_on_ ? 1 : 0; }
+
+ private:
+  bool is_on_;
+};
+
+/// Says that the caller depends on the present value of `source`, or only on whether that is zero.
+inline void depend_on(ValueSource& source, bool only_if_zero = false) {
+  notify(&Observer::on_value, source, only_if_zero);
+}
+
+/// Ends all recordings, after a change that no guard covers, such as moving a module.
+void invalidate_recordings();
+uint64_t recordings_epoch();
+
+}  // namespace reel::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <atomic>
+
+#include "reel/runtime/primitive.h"
+
+namespace reel::detail {
+
+/// Moves the dense bytes of operand 0 to operand 1, which is on another device.
+struct Transfer final : PrimitiveOf<Transfer> {
+  Transfer(Device source, Device target) : from(source), to(target) {}
+
+  [[nodiscard]] const char* name() const override { return "transfer"; }
+  void describe(Key& key) const override { key << from.index() << to.index() << has_own_stream; }
+
+  Device from;
+  Device to;
+  /// The copy goes on the stream that is the launch's argument, and the caller synchronizes with that.
+  bool has_own_stream = false;
+};
+
+/// What transfer_counts() reports.
+struct TransferCounters {
+  std::atomic<int64_t> to_gpu = 0;
+  std::atomic<int64_t> to_cpu = 0;
+  std::atomic<int64_t> between_gpus = 0;
+  std::atomic<int64_t> waits = 0;
+};
+extern TransferCounters transfer_counters;
+
+}  // namespace reel::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "reel/runtime/plan.h"
+#include "reel/runtime/primitive.h"
+
+namespace reel::detail {
+
+/// Plans that do the same. They are listed in the same order each time, likeliest first.
+struct Candidates {
+  /// Names the attributes, and the version of a vendor's library. The tuner adds the layouts, switches and device.
+  std::string problem;
+  Uses operands;
+  Device device;
+  size_t count;
+  /// Builds candidate number `i`, or returns null if it cannot serve.
+  std::function<PlanPtr(size_t i)> build;
+  /// Milliseconds that are taken off the time of the last candidate.
+  double credit_of_last = 0;
+};
+
+/// The fastest candidate; null if none serves. They are timed once on scratch memory, and the winner is remembered in
+/// memory and on disk. On the CPU, in deterministic mode, and once the budget for timing is spent, the first that
+/// builds is taken.
+PlanPtr fastest_plan(const Candidates& candidates);
+
+/// `name` and the primitive's attributes, which must hold no address, as a problem's name.
+std::string problem_name(std::string_view name, const Primitive& primitive);
+
+}  // namespace reel::detail

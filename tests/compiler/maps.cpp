@@ -1,0 +1,133 @@
+#include "programs.h"
+#include "reel/compiler/passes/passes.h"
+
+// The passes that work on maps.
+using namespace reel;
+using namespace reel::detail;
+using testing::PassTest;
+
+TEST_CASE("a temporary that is wholly overwritten gets a new buffer, and other buffers keep theirs") {
+  const PassTest test{rename_overwritten};
+  test.turns(R"(%x = argument
+    map [4] { %t:float32 = neg(%x:float32) }
+    map [4] { %t:float32 = relu(%t:float32) }
+    return %t:float32[4])",
+             R"(%x = argument
+    map [4] { %t:float32 = neg(%x:float32) }
+    map [4] { %u:float32 = relu(%t:float32) }
+    return %u:float32[4])");
+  test.leaves(R"(%x = argument
+    map [4] { %t:float32 = neg(%x:float32) }
+    map [2] { %t:float32 = relu(%t:float32) }
+    map [4] { %x:float32 = %t:float32 }
+    return)");
+}
+
+TEST_CASE("dead work is dropped, but no effect is") {
+  const PassTest test{drop_dead_work};
+  test.turns(R"(%x = argument
+    work(write %a:float32[4], read %x:float32[4])
+    map [4] {
+      %b:float32 = exp(%a:float32)
+      %y:float32 = neg(%x:float32)
+    }
+    return %y:float32[4])",
+             R"(%x = argument
+    map [4] { %y:float32 = neg(%x:float32) }
+    return %y:float32[4])");
+  test.leaves(R"(%x = argument
+    map [4] { %i:int64 = neg(%x:int64) }
+    gather(write %a:float32[4], read %i:int64[4])
+    all_reduce(update %a:float32[4])
+    map [4] { %checked:int64 = where(index_in_range(%x:int64, 10:int64), %x:int64, 0:int64) }
+    return)");
+}
+
+TEST_CASE("maps merge, and round where they stored") {
+  PassTest{fuse_maps}.turns(R"(%x = argument
+    map [4, 8] { %a:bfloat16 = exp(%x:float32) }
+    map [32] { %b:float32 = neg(%a:bfloat16) }
+    map [4, 8] reduce [1] { row %y:float32{1, 0} = sum_of(%b:float32) }
+    return %y:float32[4])",
+                            R"(%x = argument
+    map [4, 8] reduce [1] { row %y:float32{1, 0} = sum_of(neg(cast:bfloat16(exp(%x:float32)))) }
+    return %y:float32[4])");
+}
+
+TEST_CASE("a map computes its input again where it cannot merge") {
+  PassTest{fuse_maps}.turns(R"(%x = argument
+    %bias = argument
+    map [8] { %a:float32 = exp(%bias:float32) }
+    map [4, 8] { %y:float32 = add(%x:float32, %a:float32{0, 1}) }
+    return %y:float32[4, 8])",
+                            R"(%x = argument
+    %bias = argument
+    map [4, 8] { %y:float32 = add(%x:float32, exp(%bias:float32{0, 1})) }
+    return %y:float32[4, 8])");
+}
+
+TEST_CASE("maps stay apart if something in between changes what they read") {
+  const PassTest test{fuse_maps};
+  test.leaves(R"(%x = argument
+    map [4] { %a:float32 = exp(%x:float32) }
+    work(update %x:float32[4])
+    map [4] { %y:float32 = add(%a:float32, %x:float32) }
+    return %y:float32[4])");
+  test.turns(R"(%x = argument
+    %s = external
+    map [4] { %a:float32 = exp(%x:float32) }
+    read_scalar(read %s:float32[]; $0)
+    map [4] { %y:float32 = mul(%a:float32, $0:float32) }
+    return %y:float32[4])",
+             R"(%x = argument
+    %s = external
+    read_scalar(read %s:float32[]; $0)
+    map [4] { %y:float32 = mul(exp(%x:float32), $0:float32) }
+    return %y:float32[4])");
+}
+
+TEST_CASE("fusion loses no part of a range check, and moves none past another effect") {
+  const PassTest test{fuse_maps};
+  test.leaves(R"(%x = argument
+    map [4] { %a:int64 = where(index_in_range(%x:int64, 10:int64), %x:int64, 0:int64) }
+    map [2] { %y:int64 = %a:int64 }
+    return %y:int64[2])");
+  test.leaves(R"(%x = argument
+    map [4] { %a:int64 = where(index_in_range(%x:int64, 10:int64), %x:int64, 0:int64) }
+    all_reduce(write %b:int64[4])
+    map [4] { %y:int64 = add(%a:int64, %b:int64) }
+    return %y:int64[4])");
+}
+
+TEST_CASE("a tensor that is only tested becomes bits, if threads get whole bytes") {
+  const PassTest test{pack_masks};
+  constexpr std::string_view relu_and_gradient = R"(%x = argument
+    map [{0}] {{ %y:float32 = relu(%x:float32) }}
+    work(write %g:float32[{0}], read %y:float32[{0}])
+    map [{0}] {{ %dx:float32 = where(le(%y:float32, 0:float32), 0:float32, %g:float32) }}
+    return %dx:float32[{0}])";
+  test.turns(fmt::format(relu_and_gradient, 64), R"(%x = argument
+    map [64] {
+      y = relu(%x:float32)
+      %y:float32 = y
+      %mask:bits = le(y, 0:float32)
+    }
+    work(write %g:float32[64], read %y:float32[64])
+    map [64] { %dx:float32 = where(%mask:bits, 0:float32, %g:float32) }
+    return %dx:float32[64])");
+  test.leaves(fmt::format(relu_and_gradient, 63));
+}
+
+TEST_CASE("a map writes over an input that nothing reads afterwards") {
+  const PassTest test{work_in_place};
+  test.turns(R"(work(write %a:float32[4])
+    map [4] { %b:float32 = exp(%a:float32) }
+    return %b:float32[4])",
+             R"(work(write %a:float32[4])
+    map [4] { %a:float32 = exp(%a:float32) }
+    return %a:float32[4])");
+  test.leaves(R"(work(write %a:float32[2, 2])
+    map [2, 2] { %b:float32 = exp(%a:float32{1, 2}) }
+    map [4] { %c:float32 = exp(%b:float32) }
+    return %b:float32[4], %c:float32[4])");
+}
