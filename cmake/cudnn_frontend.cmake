@@ -1,64 +1,44 @@
-# Gets NVIDIA's header-only cudnn-frontend, and sets REEL_CUDNN_FRONTEND_INCLUDE.
+# Gets NVIDIA's header-only cudnn-frontend from its Python wheel, and sets REEL_CUDNN_FRONTEND_INCLUDE.
 set(REEL_CUDNN_FRONTEND_DIR "$ENV{REEL_CUDNN_FRONTEND_DIR}" CACHE PATH "A copy of cudnn-frontend, for offline builds")
 set(frontend_version 1.23.0)
-set(frontend_commit fb682ce761a2705e40f9b5d528737a3e0eb33cec)
-# Wheels differ by Python version, so the headers are pinned instead: this is the hash of their sha256sum listing.
-set(frontend_wheel_digest b6f3dbd103e03b13487b315f80459e56d7abbe0f203cadde949ba6a93a1b4228)
-set(frontend_folder ${PROJECT_BINARY_DIR}/cudnn-frontend)
+# Only the headers are used, so every machine takes the same wheel, whatever its own Python and processor.
+set(frontend_wheel --python-version 3.11 --platform manylinux_2_28_x86_64)
+set(frontend_sha256 7bdae232a3071501012611fab14aae34dd16983205e56d3c1641317910fdd385)
+set(frontend_remedy "Set REEL_CUDNN_FRONTEND_DIR to a copy of it, or configure with -DREEL_CUDA=OFF.")
 
-function(reel_digest_folder folder result)
-  file(GLOB_RECURSE files RELATIVE ${folder} ${folder}/*)
-  list(SORT files)
-  set(listing "")
-  foreach(path IN LISTS files)
-    file(SHA256 ${folder}/${path} digest)
-    string(APPEND listing "${digest}  ${path}\n")
-  endforeach()
-  string(SHA256 digest "${listing}")
-  set(${result} ${digest} PARENT_SCOPE)
-endfunction()
-
-function(reel_frontend_from_wheel staging)
+function(reel_download_frontend folder)
   find_program(REEL_PYTHON NAMES python3 python)
-  execute_process(COMMAND ${REEL_PYTHON} -m pip download --quiet --no-deps --only-binary=:all: --dest ${staging}
-                          nvidia-cudnn-frontend==${frontend_version} OUTPUT_QUIET ERROR_QUIET)
+  if(NOT REEL_PYTHON)
+    message(FATAL_ERROR "reel: getting cudnn-frontend ${frontend_version} needs Python with pip. ${frontend_remedy}")
+  endif()
+  message(STATUS "reel: getting cudnn-frontend ${frontend_version}")
+  set(staging ${folder}.download)
+  file(REMOVE_RECURSE ${staging})
+  file(WRITE ${staging}/requirements.txt "nvidia-cudnn-frontend==${frontend_version} --hash=sha256:${frontend_sha256}\n")
+  # pip checks the digest. Its warnings and errors go straight to the user.
+  execute_process(COMMAND ${REEL_PYTHON} -m pip download --quiet --disable-pip-version-check --no-deps --only-binary=:all:
+                          ${frontend_wheel} --requirement requirements.txt
+                  WORKING_DIRECTORY ${staging} RESULT_VARIABLE status)
+  if(NOT status EQUAL 0)
+    message(FATAL_ERROR "reel: pip could not get cudnn-frontend ${frontend_version} (status ${status}); its output is "
+                        "above. ${frontend_remedy}")
+  endif()
   file(GLOB wheel ${staging}/*.whl)
-  if(wheel)
-    file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${staging}/wheel)
-    reel_digest_folder(${staging}/wheel/include digest)
-    if(digest STREQUAL frontend_wheel_digest)
-      file(RENAME ${staging}/wheel ${frontend_folder})
-    endif()
-  endif()
+  file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${staging}/wheel)
+  file(RENAME ${staging}/wheel ${folder}) # last, so that an interrupted download is started again
+  file(REMOVE_RECURSE ${staging})
 endfunction()
 
-function(reel_frontend_from_git staging)
-  execute_process(COMMAND git init --quiet ${staging}/git OUTPUT_QUIET ERROR_QUIET)
-  execute_process(COMMAND git -C ${staging}/git fetch --quiet --depth 1 https://github.com/NVIDIA/cudnn-frontend.git
-                          ${frontend_commit} OUTPUT_QUIET ERROR_QUIET)
-  execute_process(COMMAND git -C ${staging}/git checkout --quiet ${frontend_commit} RESULT_VARIABLE failed
-                  OUTPUT_QUIET ERROR_QUIET)
-  if(NOT failed)
-    file(RENAME ${staging}/git ${frontend_folder})
-  endif()
-endfunction()
-
+set(frontend_folder ${PROJECT_BINARY_DIR}/cudnn-frontend)
 if(REEL_CUDNN_FRONTEND_DIR)
   set(frontend_folder ${REEL_CUDNN_FRONTEND_DIR})
-else()
-  foreach(source wheel git)
-    if(NOT EXISTS ${frontend_folder})
-      message(STATUS "reel: getting cudnn-frontend ${frontend_version} (${source})")
-      cmake_language(CALL reel_frontend_from_${source} ${frontend_folder}.download)
-      file(REMOVE_RECURSE ${frontend_folder}.download)
-    endif()
-  endforeach()
+elseif(NOT EXISTS ${frontend_folder})
+  reel_download_frontend(${frontend_folder})
 endif()
 
 set(REEL_CUDNN_FRONTEND_INCLUDE ${frontend_folder}/include)
 if(EXISTS ${frontend_folder}/cudnn_frontend.h)
   set(REEL_CUDNN_FRONTEND_INCLUDE ${frontend_folder})
 elseif(NOT EXISTS ${REEL_CUDNN_FRONTEND_INCLUDE}/cudnn_frontend.h)
-  message(FATAL_ERROR "reel: cudnn-frontend ${frontend_version} is not in ${frontend_folder}. Set "
-                      "REEL_CUDNN_FRONTEND_DIR to a copy of it, or configure with -DREEL_CUDA=OFF.")
+  message(FATAL_ERROR "reel: cudnn-frontend ${frontend_version} is not in ${frontend_folder}. ${frontend_remedy}")
 endif()
