@@ -4,7 +4,7 @@
 file(GLOB sources CONFIGURE_DEPENDS common/*.cpp)
 add_library(reel_example_common STATIC EXCLUDE_FROM_ALL ${sources})
 target_include_directories(reel_example_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(reel_example_common PUBLIC reel_headers)
+target_link_libraries(reel_example_common PUBLIC reel_headers PRIVATE CLI11::CLI11)
 target_compile_options(reel_example_common PRIVATE -O0)
 reel_enable_warnings(reel_example_common)
 

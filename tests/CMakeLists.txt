@@ -30,7 +30,7 @@ target_link_libraries(reel_test_support PUBLIC reel_internal)
 
 add_executable(reel-parity)
 reel_test_sources(reel-parity parity)
-target_link_libraries(reel-parity PRIVATE reel_internal nlohmann_json::nlohmann_json)
+target_link_libraries(reel-parity PRIVATE reel_internal CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 # The long runs, which stay outside CI.
 add_executable(reel-stress io/scratch.cpp)

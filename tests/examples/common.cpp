@@ -36,10 +36,38 @@ TEST_CASE("a command line sets its variables, or names its mistake") {
   CHECK_THROWS_WITH(parse({"x", "--epochs", "2.5"}, options), "--epochs takes a whole number, not \"2.5\"");
   CHECK_THROWS_WITH(parse({"x", "--epochs", "0"}, options), "--epochs must be at least 1, not 0");
   CHECK_THROWS_WITH(parse({"x", "--lr", "nan"}, options), "--lr takes a number, not \"nan\"");
-  CHECK_THROWS_WITH(parse({"x", "--lr"}, options), "--lr needs a value");
-  CHECK_THROWS_WITH(parse({"x", "--epoch=3"}, options), "unknown option \"--epoch=3\"");
-  CHECK_THROWS_WITH(parse({"x", "y"}, options), "unexpected argument \"y\"");
+  CHECK_THROWS_WITH(parse({"x", "--lr"}, options), "--lr: 1 required FLOAT missing");
+  CHECK_THROWS_WITH(parse({"x", "--epoch=3"}, options), "The following argument was not expected: --epoch=3");
+  CHECK_THROWS_WITH(parse({"x", "y"}, options), "The following argument was not expected: y");
   CHECK_THROWS_WITH(parse({}, options), "IMAGE is required");
+}
+
+TEST_CASE("a command line takes decimal numbers, empty text, and the last of a repeated option") {
+  int64_t seed = 0;
+  std::string prompt = "default";
+  const std::vector<example::Option> options{{"--seed", &seed, ""}, {"--prompt", &prompt, ""}};
+  parse({"--seed", "3", "--prompt=", "--seed", "010"}, options);
+  CHECK_EQ(seed, 10);
+  CHECK_EQ(prompt, "");
+  parse({"--prompt", "--seed"}, options);
+  CHECK_EQ(prompt, "--seed");
+  CHECK_THROWS_WITH(parse({"--seed", "99999999999999999999"}, options),
+                    "--seed takes a whole number, not \"99999999999999999999\"");
+}
+
+TEST_CASE("an example's exit status tells a failure from a wrong command line") {
+  const auto status = [](std::vector<const char*> words) {
+    words.insert(words.begin(), "bin/program");
+    return example::run(static_cast<int>(words.size()), words.data(), [](const example::CommandLine& command_line) {
+      bool fails = false;
+      command_line.parse("A test.", {{"--fail", &fails, ""}});
+      if (fails) throw Error("failed on request");
+    });
+  };
+  CHECK_EQ(status({}), 0);
+  CHECK_EQ(status({"--fail", "--help"}), 0);
+  CHECK_EQ(status({"--fail"}), 1);
+  CHECK_EQ(status({"--fail=no"}), 2);
 }
 
 TEST_CASE("text reads the same however it was saved") {

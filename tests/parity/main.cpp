@@ -1,3 +1,4 @@
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <filesystem>
 
@@ -6,10 +7,6 @@
 #include "reel/tensor/settings.h"
 
 namespace {
-
-constexpr const char* usage = R"(usage: reel-parity PATH... [--device cpu|cuda]
-Runs the cases in the .json files at or below each path, and compares with PyTorch's stored results.
-)";
 
 void add_case_files(const std::filesystem::path& path, std::vector<std::string>& files) {
   if (!std::filesystem::exists(path)) throw std::runtime_error(path.string() + " does not exist");
@@ -21,20 +18,23 @@ void add_case_files(const std::filesystem::path& path, std::vector<std::string>&
 }  // namespace
 
 int main(int argc, char** argv) try {
-  std::vector<std::string> files;
-  std::optional<reel::DefaultDevice> device;
-  for (int i = 1; i < argc; ++i) {
-    const std::string_view argument = argv[i];
-    if (argument == "--device" && i + 1 < argc) {
-      device.emplace(argv[++i]);
-    } else if (argument.starts_with("-")) {
-      fmt::print("{}", usage);
-      return argument == "--help" ? 0 : 2;
-    } else {
-      add_case_files(argument, files);
-    }
+  CLI::App app{"Runs stored cases, and compares with PyTorch's results. tests/parity/generate.py writes such cases.",
+               "reel-parity"};
+  std::vector<std::string> paths;
+  std::string device_name;
+  app.add_option("PATH", paths, "a .json file of cases, or a folder with such files at any depth")->required();
+  const CLI::Option* device_option = app.add_option("--device", device_name, "cpu or cuda")->take_last();
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
   }
-  if (files.empty()) throw std::runtime_error(std::string("there is no .json file to run\n") + usage);
+
+  std::optional<reel::DefaultDevice> device;
+  if (*device_option) device.emplace(device_name);
+  std::vector<std::string> files;
+  for (const std::string& path : paths) add_case_files(path, files);
+  if (files.empty()) throw std::runtime_error("there is no .json file to run");
   std::sort(files.begin(), files.end());
   reel::gpu::allow_tf32(false);
 
