@@ -1,18 +1,22 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/(classifiers|step)\\.cpp$")
-add_library(reel_bench_steps OBJECT classifiers.cpp step.cpp)
-target_link_libraries(reel_bench_steps PUBLIC reel::reel)
-target_compile_options(reel_bench_steps PRIVATE -O1)
-reel_enable_warnings(reel_bench_steps)
+# What both programs use.
+file(GLOB workloads CONFIGURE_DEPENDS workloads/*.cpp)
+add_library(reel_bench_common OBJECT ${workloads} command_line.cpp step.cpp)
+target_link_libraries(reel_bench_common PUBLIC reel::reel PRIVATE CLI11::CLI11)
+target_compile_options(reel_bench_common PUBLIC -O1)
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0) # CLI11 is slow to optimise
+reel_enable_warnings(reel_bench_common)
 
-add_executable(reel-bench ${sources})
-target_link_libraries(reel-bench PRIVATE reel_bench_steps)
-target_compile_options(reel-bench PRIVATE -O1)
+add_executable(reel-bench main.cpp measure.cpp ops.cpp ops_cases.cpp scaling.cpp verify.cpp)
+target_link_libraries(reel-bench PRIVATE reel_bench_common)
 reel_enable_warnings(reel-bench)
 
 if(TARGET reel::distributed)
   add_executable(reel-bench-distributed distributed/main.cpp)
-  target_link_libraries(reel-bench-distributed PRIVATE reel_bench_steps reel::distributed)
-  target_compile_options(reel-bench-distributed PRIVATE -O1)
+  target_link_libraries(reel-bench-distributed PRIVATE reel_bench_common reel::distributed)
   reel_enable_warnings(reel-bench-distributed)
+endif()
+
+if(REEL_BUILD_TESTS)
+  enable_testing()
+  add_test(NAME bench-verify COMMAND reel-bench verify --small)
 endif()

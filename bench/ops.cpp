@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <chrono>
 #include <cstdio>
 
@@ -14,83 +13,6 @@
 
 namespace reel::bench {
 namespace {
-
-constexpr const char* usage = R"(usage: reel-bench ops [OP or GROUP...] [options]
-
-Times each op, and for layer ops the backward pass too. "share" is the share of a plain copy's bandwidth that the op
-reaches, counting each operand and result once.
-
-  --shape N,C,H,W   the input; ops on matrices see it as [N*C, H*W] (default 64,256,64,64)
-  --dtype NAME      float32 (default), float64, float16 or bfloat16
-  --channels-last   lays the input out as NHWC
-  --device NAME     cpu or cuda
-  --json            prints one JSON line for each op
-  --list            prints the groups and their ops
-)";
-
-struct Settings {
-  std::vector<std::string> names;
-  Shape shape{64, 256, 64, 64};
-  DType dtype = float32;
-  MemoryFormat format = contiguous_format;
-  std::optional<Device> device;
-  bool json = false;
-  bool list = false;
-  bool help = false;
-};
-
-Shape parse_shape(const std::string& text) {
-  Shape shape;
-  for (size_t start = 0; start <= text.size();) {
-    const size_t end = std::min(text.find(',', start), text.size());
-    int64_t size = 0;
-    const bool is_number = std::from_chars(text.data() + start, text.data() + end, size).ptr == text.data() + end;
-    shape.push_back(is_number ? size : 0);
-    start = end + 1;
-  }
-  if (shape.size() != 4 || *std::min_element(shape.begin(), shape.end()) <= 0) {
-    throw Error(fmt::format("--shape takes four positive sizes, as in 64,256,64,64, not '{}'", text));
-  }
-  return shape;
-}
-
-DType parse_dtype(const std::string& name) {
-  for (const DType dtype : {float32, float64, float16, bfloat16}) {
-    if (name == to_string(dtype)) return dtype;
-  }
-  throw Error(fmt::format("--dtype takes float32, float64, float16 or bfloat16, not '{}'", name));
-}
-
-Settings parse(std::span<const std::string> args) {
-  Settings settings;
-  for (size_t i = 0; i < args.size(); ++i) {
-    const std::string& word = args[i];
-    const auto value = [&]() -> const std::string& {
-      if (++i == args.size()) throw Error(word + " needs a value");
-      return args[i];
-    };
-    if (word == "--shape") {
-      settings.shape = parse_shape(value());
-    } else if (word == "--dtype") {
-      settings.dtype = parse_dtype(value());
-    } else if (word == "--device") {
-      settings.device = Device(value());
-    } else if (word == "--channels-last") {
-      settings.format = channels_last;
-    } else if (word == "--json") {
-      settings.json = true;
-    } else if (word == "--list") {
-      settings.list = true;
-    } else if (word == "--help" || word == "-h") {
-      settings.help = true;
-    } else if (word.starts_with('-')) {
-      throw Error(fmt::format("unknown option '{}'; see reel-bench ops --help", word));
-    } else {
-      settings.names.push_back(word);
-    }
-  }
-  return settings;
-}
 
 std::vector<OpCase> chosen_cases(const std::vector<std::string>& names) {
   std::vector<OpCase> all = op_cases();
@@ -160,13 +82,14 @@ void report(const OpCase& op, const std::vector<Pass>& passes, const Pass& copy,
   std::fflush(stdout);
 }
 
-int run(const Settings& settings) {
+}  // namespace
+
+int time_ops(const OpsSettings& settings) {
   const std::vector<OpCase> cases = chosen_cases(settings.names);
   if (settings.list) {
     for (const OpCase& op : cases) fmt::print("{:<13}{}\n", op.group, op.name);
     return 0;
   }
-  const DefaultDevice device(settings.device ? *settings.device : default_device());
   const Tensor input = randn(settings.shape, {.dtype = settings.dtype, .memory_format = settings.format});
   const Pass copy = measure({{input}, [](const TensorList& operands) { return operands[0].clone(); }})[0];
   if (!settings.json) {
@@ -186,15 +109,6 @@ int run(const Settings& settings) {
     }
   }
   return status;
-}
-
-}  // namespace
-
-int run_ops(std::span<const std::string> args) {
-  const Settings settings = parse(args);
-  if (!settings.help) return run(settings);
-  fmt::print("{}", usage);
-  return 0;
 }
 
 }  // namespace reel::bench

@@ -1,11 +1,22 @@
 #pragma once
 
-#include <span>
 #include <string>
+#include <vector>
+
+#include "reel/tensor/tensor.h"
 
 namespace reel::bench {
 
-/// `reel-bench ops`, given the arguments that follow those words. Returns the exit status.
-int run_ops(std::span<const std::string> args);
+struct OpsSettings {
+  std::vector<std::string> names;  ///< of ops or groups; none stands for all
+  Shape shape{64, 256, 64, 64};
+  DType dtype = float32;
+  MemoryFormat format = contiguous_format;
+  bool json = false;
+  bool list = false;
+};
+
+/// `reel-bench ops`. Returns the exit status.
+int time_ops(const OpsSettings& settings);
 
 }  // namespace reel::bench

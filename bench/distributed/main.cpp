@@ -1,21 +1,26 @@
-// What DataParallel adds to a resnet50 step, on as many ranks as the launcher starts.
+// What DataParallel adds to a step, on as many ranks as the launcher starts.
 #include <reel/distributed.h>
 
 #include <algorithm>
 
+#include "../command_line.h"
 #include "../step.h"
 
-using namespace reel;
+namespace reel::bench {
+namespace {
 
-int main() try {
-  const distributed::World world;
-  const bench::Workload work = bench::resnet50();
-  const std::vector<Tensor> batch = work.draw_batch();
+void compare(const NamedWorkload& named, bool small, const distributed::World& world) {
+  const Workload work = named.make(small);
+  if (work.optimizer == Rule::inference) throw Error(fmt::format("{} has no gradients to average", named.name));
+  const std::vector<Batch> batches = draw_cycle(work);
   for (const char* mode : {"eager", "capture"}) {
-    const bench::Step step = bench::make_step(work, mode);
+    Step step(work, mode_named(mode));
+    const auto run_cycle = [&] {
+      for (const Batch& batch : batches) step(batch);
+    };
     const auto measure = [&] {
-      bench::milliseconds([&] { step(batch); }, 4);
-      return bench::milliseconds([&] { step(batch); }, 10);
+      milliseconds(run_cycle, 4);
+      return milliseconds(run_cycle, 10) / static_cast<double>(work.cycle_length);
     };
     // They take turns, so that both meet the same temperatures and clocks.
     std::vector<double> alone;
@@ -28,9 +33,18 @@ int main() try {
     std::sort(alone.begin(), alone.end());
     std::sort(together.begin(), together.end());
     if (world.rank() != 0) continue;
-    fmt::print("resnet50, {}, {} ranks: {:.2f} ms alone, {:.2f} ms with DataParallel ({:+.1f}%)\n", mode, world.size(),
-               alone[1], together[1], 100 * (together[1] / alone[1] - 1));
+    fmt::print("{}, {}, {} ranks: {:.2f} ms alone, {:.2f} ms with DataParallel ({:+.1f}%)\n", named.name, mode,
+               world.size(), alone[1], together[1], 100 * (together[1] / alone[1] - 1));
   }
+}
+
+}  // namespace
+}  // namespace reel::bench
+
+int main(int argc, char** argv) try {
+  const reel::bench::Settings settings = reel::bench::parse_distributed_command_line(argc, argv);
+  const reel::distributed::World world;
+  for (const auto& named : settings.workloads) reel::bench::compare(named, settings.small, world);
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());
   return 1;

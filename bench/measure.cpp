@@ -1,0 +1,123 @@
+#include "measure.h"
+
+#include <reel/reel.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "step.h"
+
+namespace reel::bench {
+namespace {
+
+struct Timing {
+  double median;
+  double spread;  ///< the slowest round over the fastest
+};
+
+/// Seven rounds of about 150 ms each, or of three calls if `brief`.
+Timing time_rounds(const std::function<void()>& work, bool brief) {
+  const double estimate = milliseconds(work, 3);
+  const int count = brief ? 3 : std::max(3, static_cast<int>(150 / estimate));
+  std::array<double, 7> times{};
+  for (double& time : times) time = milliseconds(work, count);
+  std::sort(times.begin(), times.end());
+  return {times[3], times.back() / times.front()};
+}
+
+std::string json_number(const Tensor& loss) {
+  const auto value = loss.item<double>();
+  return std::isfinite(value) ? fmt::format("{:.3f}", value) : "null";
+}
+
+Workload make_afresh(const NamedWorkload& named, bool small) {
+  manual_seed(0);
+  empty_cache();
+  return named.make(small);
+}
+
+/// A workload's step after four cycles, by which its kernels are compiled and tuned.
+struct WarmStep {
+  Workload work;
+  std::vector<Batch> batches = draw_cycle(work);
+  Step step;
+  double first_ms = 0;
+  double three_ms = 0;  ///< a captured step is recorded in its second call, and replayed in its third
+  std::string first_loss;
+
+  WarmStep(const NamedWorkload& named, bool small, Mode mode) : work(make_afresh(named, small)), step(work, mode) {
+    Tensor loss;
+    first_ms = milliseconds([&] { loss = run_cycle(); }, 1);
+    first_loss = json_number(std::exchange(loss, {}));
+    three_ms = first_ms + 2 * milliseconds([&] { run_cycle(); }, 2);
+    milliseconds([&] { run_cycle(); }, 1);
+  }
+
+  /// One step on each batch. Returns the last loss.
+  Tensor run_cycle() {
+    for (size_t i = 0; i + 1 < batches.size(); ++i) step(batches[i]);
+    return step(batches.back());
+  }
+};
+
+}  // namespace
+
+void print_timing(const NamedWorkload& named, bool small, std::string_view mode) {
+  WarmStep warm(named, small, mode_named(mode));
+  const auto run = [&] { warm.run_cycle(); };
+  reset_peak_memory_stats();
+  milliseconds(run, 1);
+  const int64_t peak = memory_stats().peak_allocated;
+  const Timing timing = time_rounds(run, /*brief=*/small);  // so that a small run does as many steps as its twin
+  const std::string loss = json_number(warm.run_cycle());
+
+  int64_t params = 0;
+  for (const Tensor& param : warm.work.model->parameters()) params += param.numel();
+  const char* unit = warm.work.cycle_length > 1 ? "cycle" : "step";
+  fmt::print(R"({{"workload": "{}", "mode": "{}", "ms": {:.4f}, "spread": {:.3f}, "peak_mib": {}, "params": {}, )"
+             R"("first_{}_s": {:.2f}, "three_{}s_s": {:.2f}, "first_loss": {}, "loss": {}, "replays": {}, )"
+             R"("device": "{}"}})"
+             "\n",
+             named.name, mode, timing.median / static_cast<double>(warm.work.cycle_length), timing.spread, peak >> 20,
+             params, unit, warm.first_ms / 1e3, unit, warm.three_ms / 1e3, warm.first_loss, loss, warm.step.replays(),
+             default_device());
+}
+
+void print_profile(const NamedWorkload& named, bool small, std::string_view mode) {
+  WarmStep warm(named, small, mode_named(mode));
+  const Profiler profiler;
+  warm.run_cycle();
+  const int64_t steps = warm.work.cycle_length;
+  fmt::print("{} in {} mode{}\n{}\n", named.name, mode, steps > 1 ? fmt::format(", {} steps", steps) : "",
+             profiler.table(20));
+}
+
+void print_description(const NamedWorkload& named, bool small) {
+  fmt::print("{} in capture mode\n{}\n", named.name, WarmStep(named, small, Mode::capture).step.describe());
+}
+
+void step_once(const NamedWorkload& named, bool small) {
+  const Workload work = named.make(small);
+  fmt::print("loss {:.3f}\n", Step(work, Mode::eager)(work.draw_batch()).item<double>());
+}
+
+void measure_overhead() {
+  constexpr int links = 100;
+  const Tensor x = randn({16});
+  const Tensor w = randn({16}, {.requires_grad = true});
+  const Timing timing = time_rounds(
+      [&] {
+        Tensor y = x;
+        for (int i = 0; i < links; ++i) y = tanh(y * w);
+        w.set_grad({});
+        y.sum().backward();
+      },
+      /*brief=*/false);
+  fmt::print(R"({{"workload": "overhead", "device": "{}", "us_per_op": {:.3f}, "spread": {:.3f}}})"
+             "\n",
+             default_device(), timing.median * 1e3 / (2 * links), timing.spread);
+}
+
+}  // namespace reel::bench

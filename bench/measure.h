@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string_view>
+
+#include "workloads/workloads.h"
+
+// What a step costs. `mode` is "eager" or "capture".
+namespace reel::bench {
+
+/// Prints a JSON line with the step's time and peak memory.
+void print_timing(const NamedWorkload& named, bool small, std::string_view mode);
+
+/// Prints the step's costliest ops.
+void print_profile(const NamedWorkload& named, bool small, std::string_view mode);
+
+/// Prints the captured step's kernels.
+void print_description(const NamedWorkload& named, bool small);
+
+/// Does a single eager step, and prints its loss.
+void step_once(const NamedWorkload& named, bool small);
+
+/// Prints a JSON line with the time that one tiny op takes, forward and backward.
+void measure_overhead();
+
+}  // namespace reel::bench
