@@ -40,17 +40,17 @@ class Application {
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].shape() != shape_ && broadcasts_to(shape_, outputs[i].shape()) && over_.empty())
         shape_ = outputs[i].shape();
-      if (spans_a_row(outputs[i].shape())) situation_.varying_outputs |= bit(i);
-      if (outputs[i].is_floating_point()) situation_.real_outputs |= bit(i);
+      if (spans_a_row(outputs[i].shape())) request_.varying_outputs |= bit(i);
+      if (outputs[i].is_floating_point()) request_.real_outputs |= bit(i);
     }
-    situation_.graded_outputs = situation_.real_outputs;
+    request_.outputs_with_grad = request_.real_outputs;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (varies(inputs[i])) situation_.varying_inputs |= bit(i);
-      if (is_variable(inputs[i])) situation_.wanted_inputs |= bit(i);
+      if (varies(inputs[i])) request_.varying_inputs |= bit(i);
+      if (is_variable(inputs[i])) request_.wanted_inputs |= bit(i);
       if (inputs[i].value.source != nullptr) sources_.push_back(inputs[i].value.source);
       inputs_[i].tensor = nullptr;
     }
-    derivative_ = &Derivative::of(*formula_, situation_);
+    derivative_ = &Derivative::of(*formula_, request_);
   }
 
   [[nodiscard]] bool saves_input(size_t input) const { return derivative_->reads[input] && is_tensor(inputs_[input]); }
@@ -69,11 +69,11 @@ class Application {
   }
 
   Grads operator()(const Backward& step) const {
-    Situation now = situation_;
+    DerivativeRequest now = request_;
     for (size_t i = 0; i < inputs_.size(); ++i) now.wanted_inputs &= step.needs_grad(i) ? ~Mask{0} : ~bit(i);
     for (size_t i = 0; i < formula_->graph.outputs.size(); ++i)
-      now.graded_outputs &= step.has_grad(i) ? ~Mask{0} : ~bit(i);
-    const Derivative& derivative = now == situation_ ? *derivative_ : Derivative::of(*formula_, now);
+      now.outputs_with_grad &= step.has_grad(i) ? ~Mask{0} : ~bit(i);
+    const Derivative& derivative = now == request_ ? *derivative_ : Derivative::of(*formula_, now);
 
     Grads grads(inputs_.size(), Tensor());
     Mask together = 0;
@@ -123,7 +123,7 @@ class Application {
 
   /// A gradient that is the same along a row counts for each element if the input varies.
   [[nodiscard]] Tensor widened(const Tensor& gradient, size_t input) const {
-    return has(situation_.varying_inputs, input) ? broadcast_view(gradient, shape_) : gradient;
+    return has(request_.varying_inputs, input) ? broadcast_view(gradient, shape_) : gradient;
   }
 
   [[nodiscard]] TensorList run(const Backward& step, const Derivative::Part& part, Evaluation how) const {
@@ -156,7 +156,7 @@ class Application {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (!has(inputs, i)) continue;
       const bool varies = derivative.gradients[i].varies;
-      if (varies && !has(situation_.varying_inputs, i)) summed |= bit(i);
+      if (varies && !has(request_.varying_inputs, i)) summed |= bit(i);
       const bool is_per_row = !over_.empty() && (!varies || has(summed, i));
       how.outputs.push_back({is_per_row ? Per::row : Per::element, step.input_dtype(i)});
     }
@@ -189,7 +189,7 @@ class Application {
   Shape shape_;
   Dims over_;
   DType dtype_;
-  Situation situation_;
+  DerivativeRequest request_;
   const Derivative* derivative_ = nullptr;
 };
 

@@ -9,7 +9,7 @@ namespace {
 
 struct DerivativeCache {
   std::mutex mutex;
-  std::map<Situation, Derivative> derivatives;
+  std::map<DerivativeRequest, Derivative> derivatives;
 };
 
 /// Which terms vary along a row, given which inputs do.
@@ -27,17 +27,17 @@ std::vector<bool> varying_terms(const Graph& graph, const std::function<bool(siz
 
 /// Reverse mode over the formula's terms. The gradient of a term that is the same along a row is that of the one value,
 /// so what comes from varying terms is summed on the way.
-std::vector<TermId> differentiate(const FormulaState& formula, const Situation& situation, Graph& graph) {
+std::vector<TermId> differentiate(const FormulaState& formula, const DerivativeRequest& request, Graph& graph) {
   const Graph& forward = formula.graph;
   const size_t outputs = forward.outputs.size();
   const std::vector<bool> varies =
-      varying_terms(forward, [&](size_t input) { return has(situation.varying_inputs, input); });
+      varying_terms(forward, [&](size_t input) { return has(request.varying_inputs, input); });
 
   // A term that is an output is read back, not computed again.
   const std::vector<TermId> values = graph.splice(forward, [&](TermId id, const Term& term) {
     for (size_t i = 0; i < outputs && term.op != Op::input && term.op != Op::constant; ++i) {
       const bool stands_in =
-          forward.outputs[i] == id && has(situation.real_outputs, i) && has(situation.varying_outputs, i) == varies[id];
+          forward.outputs[i] == id && has(request.real_outputs, i) && has(request.varying_outputs, i) == varies[id];
       if (stands_in) return graph.add_input(formula.inputs + i);
     }
     return no_term;
@@ -49,9 +49,9 @@ std::vector<TermId> differentiate(const FormulaState& formula, const Situation& 
     gradients[id] = gradients[id] ? *gradients[id] + gradient : gradient;
   };
   for (size_t i = 0; i < outputs; ++i) {
-    if (!has(situation.graded_outputs, i)) continue;
+    if (!has(request.outputs_with_grad, i)) continue;
     contribute(forward.outputs[i], Value::of_node(graph.add_input(formula.inputs + outputs + i)),
-               has(situation.varying_outputs, i));
+               has(request.varying_outputs, i));
   }
 
   std::vector<TermId> results(formula.inputs, no_term);
@@ -70,11 +70,11 @@ std::vector<TermId> differentiate(const FormulaState& formula, const Situation& 
 }
 
 /// The formula's own derivative, with zeros for the gradients that are missing.
-std::vector<TermId> given_derivative(const FormulaState& formula, const Situation& situation, Graph& graph) {
+std::vector<TermId> given_derivative(const FormulaState& formula, const DerivativeRequest& request, Graph& graph) {
   const auto first_gradient = static_cast<int64_t>(formula.inputs + formula.graph.outputs.size());
   const std::vector<TermId> ids = graph.splice(formula.derivative, [&](TermId /*id*/, const Term& term) {
     const bool is_missing = term.op == Op::input && term.detail >= first_gradient &&
-                            !has(situation.graded_outputs, term.detail - first_gradient);
+                            !has(request.outputs_with_grad, term.detail - first_gradient);
     return is_missing ? Value(0).node() : no_term;
   });
   std::vector<TermId> results;
@@ -85,27 +85,27 @@ std::vector<TermId> given_derivative(const FormulaState& formula, const Situatio
 
 }  // namespace
 
-const Derivative& Derivative::of(FormulaState& formula, const Situation& situation) {
+const Derivative& Derivative::of(FormulaState& formula, const DerivativeRequest& request) {
   std::call_once(formula.derived_once, [&] { formula.derived = std::make_shared<DerivativeCache>(); });
   auto& cache = *static_cast<DerivativeCache*>(formula.derived.get());
   const std::scoped_lock lock(cache.mutex);
-  return cache.derivatives.try_emplace(situation, formula, situation).first->second;
+  return cache.derivatives.try_emplace(request, formula, request).first->second;
 }
 
-Derivative::Derivative(const FormulaState& formula, const Situation& situation)
+Derivative::Derivative(const FormulaState& formula, const DerivativeRequest& request)
     : gradients(formula.inputs), name_(intern(fmt::format("{}_backward", formula.name))) {
   const Tracing tracing(graph_);
   const std::vector<TermId> nodes =
-      (formula.derivative.outputs.empty() ? differentiate : given_derivative)(formula, situation, graph_);
+      (formula.derivative.outputs.empty() ? differentiate : given_derivative)(formula, request, graph_);
 
   const size_t outputs = formula.graph.outputs.size();
   const std::vector<bool> varies = varying_terms(graph_, [&](size_t source) {
-    return source < formula.inputs ? has(situation.varying_inputs, source)
-                                   : has(situation.varying_outputs, (source - formula.inputs) % outputs);
+    return source < formula.inputs ? has(request.varying_inputs, source)
+                                   : has(request.varying_outputs, (source - formula.inputs) % outputs);
   });
   reads.resize(formula.inputs + 2 * outputs);
   for (size_t i = 0; i < formula.inputs; ++i) {
-    if (!has(situation.wanted_inputs, i) || nodes[i] == no_term) continue;
+    if (!has(request.wanted_inputs, i) || nodes[i] == no_term) continue;
     Gradient& gradient = gradients[i] = {.node = nodes[i], .varies = varies[nodes[i]]};
     if (graph_[nodes[i]].op == Op::input) gradient.source = static_cast<int>(graph_[nodes[i]].detail);
     const std::vector<bool> used = graph_.reachable(std::span(&nodes[i], 1));

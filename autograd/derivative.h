@@ -12,14 +12,14 @@ constexpr bool has(Mask mask, size_t position) { return (mask >> position & 1) !
 constexpr Mask bit(size_t position) { return Mask{1} << position; }
 
 /// What a derivative depends on besides the formula.
-struct Situation {
+struct DerivativeRequest {
   Mask varying_inputs = 0;  ///< by their shapes, along a row
   Mask varying_outputs = 0;
-  Mask real_outputs = 0;    ///< the others can neither have a gradient nor stand in for a term
-  Mask graded_outputs = 0;  ///< those that have a gradient
+  Mask real_outputs = 0;       ///< the others can neither have a gradient nor stand in for a term
+  Mask outputs_with_grad = 0;  ///< those that have a gradient
   Mask wanted_inputs = 0;
 
-  friend auto operator<=>(const Situation&, const Situation&) = default;
+  friend auto operator<=>(const DerivativeRequest&, const DerivativeRequest&) = default;
 };
 
 /// The gradients of a formula's inputs as functions of its sources: the inputs, the outputs, and the outputs'
@@ -27,8 +27,8 @@ struct Situation {
 class Derivative {
  public:
   /// From a cache that lives as long as the formula.
-  static const Derivative& of(FormulaState& formula, const Situation& situation);
-  Derivative(const FormulaState& formula, const Situation& situation);
+  static const Derivative& of(FormulaState& formula, const DerivativeRequest& request);
+  Derivative(const FormulaState& formula, const DerivativeRequest& request);
 
   struct Gradient {
     TermId node = no_term;  ///< none if it is zero

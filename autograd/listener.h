@@ -15,9 +15,9 @@ class BackwardListener {
   using Awaited = std::unordered_map<const TapeNode*, int64_t>;
 
   /// One backward pass. If that throws, this is destroyed without finish().
-  class Pass {
+  class Follower {
    public:
-    virtual ~Pass() = default;
+    virtual ~Follower() = default;
     /// The pass will add nothing more to `leaf`. Only the first listener to follow a pass is told, so that the
     /// launches of two listeners never interleave.
     virtual void on_complete(const TapeNode& leaf) = 0;
@@ -26,7 +26,7 @@ class BackwardListener {
 
   virtual ~BackwardListener() = default;
   /// Null if the pass is of no interest.
-  virtual std::unique_ptr<Pass> follow(const Awaited& leaves, bool retains_graph) = 0;
+  virtual std::unique_ptr<Follower> follow(const Awaited& leaves, bool retains_graph) = 0;
 };
 
 /// Null if this thread has none.

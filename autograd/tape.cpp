@@ -84,10 +84,10 @@ void Entry::drop_saved() {
 }
 
 void Entry::free() {
-  using Dying = SmallVector<Ref<RefCounted>, 16>;
-  thread_local Dying* outermost = nullptr;
-  Dying own;
-  Dying& dying = outermost != nullptr ? *outermost : own;
+  using Worklist = SmallVector<Ref<RefCounted>, 16>;
+  thread_local Worklist* outermost = nullptr;
+  Worklist own;
+  Worklist& dying = outermost != nullptr ? *outermost : own;
   for (Input& input : inputs) {
     if (input.edge.node) dying.push_back(std::move(input.edge.node));
   }

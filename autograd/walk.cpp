@@ -70,12 +70,12 @@ void forbid_differentiation(const Entry& entry, const Grads& grads, Grads& resul
 }
 
 /// Tells a profiler whose backward pass the launches belong to.
-class Announcement {
+class BackwardOpScope {
  public:
-  explicit Announcement(std::string_view op) : previous_(std::exchange(op_in_backward, op)) {}
-  ~Announcement() { op_in_backward = previous_; }
-  Announcement(const Announcement&) = delete;
-  Announcement& operator=(const Announcement&) = delete;
+  explicit BackwardOpScope(std::string_view op) : previous_(std::exchange(op_in_backward, op)) {}
+  ~BackwardOpScope() { op_in_backward = previous_; }
+  BackwardOpScope(const BackwardOpScope&) = delete;
+  BackwardOpScope& operator=(const BackwardOpScope&) = delete;
 
  private:
   std::string_view previous_;
@@ -96,15 +96,15 @@ class Walk {
   }
 
   std::vector<Tensor> run() {
-    if (backward_listeners != nullptr && !is_aimed_) invite_listeners();
+    if (backward_listeners != nullptr && !has_targets_) attach_listeners();
     while (!frontier_.empty()) {
       Pending pending = take_next();
       TapeNode& node = *pending.node;
       if (!node.hooks.empty()) run_hooks(node, pending.grads);
-      if (is_aimed_) collect(node, pending.grads);
+      if (has_targets_) collect(node, pending.grads);
       if (!node.is_leaf) {
         visit(static_cast<Entry&>(node), pending.grads);
-      } else if (!is_aimed_ && !pending.grads.empty()) {
+      } else if (!has_targets_ && !pending.grads.empty()) {
         static_cast<Leaf&>(node).accumulate(std::move(pending.grads[0]));
       }
       if (node.is_leaf && !followers_.empty()) followers_[0]->on_complete(node);
@@ -122,7 +122,7 @@ class Walk {
     Grads grads;
   };
 
-  void invite_listeners() {
+  void attach_listeners() {
     std::vector<const TapeNode*> unexplored;
     for (const auto& [sequence, pending] : frontier_) unexplored.push_back(pending.node.get());
     std::unordered_set<const TapeNode*> seen(unexplored.begin(), unexplored.end());
@@ -177,7 +177,7 @@ class Walk {
 
   /// Finds the nodes that lie between the roots and `targets`.
   void aim_at(const TensorList& targets) {
-    is_aimed_ = true;
+    has_targets_ = true;
     found_.resize(targets.size());
     uint64_t earliest = UINT64_MAX;
     for (size_t i = 0; i < targets.size(); ++i) {
@@ -206,7 +206,7 @@ class Walk {
   }
 
   [[nodiscard]] bool is_wanted(const Edge& edge) const {
-    return edge.node && (!is_aimed_ || wanted_.contains(node_of(edge)));
+    return edge.node && (!has_targets_ || wanted_.contains(node_of(edge)));
   }
 
   [[nodiscard]] bool leads_on(const Entry& entry) const {
@@ -250,7 +250,7 @@ class Walk {
       grads[hook.output] = std::move(replacement);
     }
     for (const Hook& hook : hooks) {
-      if (hook.retainer && !is_aimed_ && gradient_for(hook).defined()) hook.retainer->accumulate(gradient_for(hook));
+      if (hook.retainer && !has_targets_ && gradient_for(hook).defined()) hook.retainer->accumulate(gradient_for(hook));
     }
   }
 
@@ -272,9 +272,9 @@ class Walk {
   }
 
   void visit(Entry& entry, Grads& grads) {
-    if (is_aimed_ && !leads_on(entry)) return;
+    if (has_targets_ && !leads_on(entry)) return;
     check_not_freed(entry);
-    const Announcement announcement(entry.name);
+    const BackwardOpScope scope(entry.name);
     SmallVector<bool, 8> needed;
     for (const Entry::Input& input : entry.inputs) needed.push_back(is_wanted(input.edge));
 
@@ -309,11 +309,11 @@ class Walk {
   Autocast no_autocast_{bfloat16, {.enabled = false}};
   std::map<uint64_t, Pending> frontier_;
 
-  std::vector<std::unique_ptr<BackwardListener::Pass>> followers_;
+  std::vector<std::unique_ptr<BackwardListener::Follower>> followers_;
   BackwardListener::Awaited awaited_;
   std::vector<uint64_t> complete_leaves_;  ///< their keys in frontier_
 
-  bool is_aimed_ = false;
+  bool has_targets_ = false;
   std::unordered_multimap<const TapeNode*, std::pair<uint32_t, size_t>> targets_;  ///< output, and position in found_
   std::vector<const TapeNode*> target_nodes_;
   std::unordered_set<const TapeNode*> wanted_;

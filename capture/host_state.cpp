@@ -11,11 +11,11 @@ namespace {
 std::shared_ptr<const Tensor> shared_handle(TensorImpl& impl) {
   static std::mutex mutex;
   static auto* handles = new std::unordered_map<const TensorImpl*, std::weak_ptr<const Tensor>>;
-  static size_t next_sweep = 1024;
+  static size_t next_cleanup = 1024;
   const std::scoped_lock lock(mutex);
-  if (handles->size() >= next_sweep) {
+  if (handles->size() >= next_cleanup) {
     std::erase_if(*handles, [](const auto& entry) { return entry.second.expired(); });
-    next_sweep = 1024 + 2 * handles->size();
+    next_cleanup = 1024 + 2 * handles->size();
   }
   std::shared_ptr<const Tensor> handle = (*handles)[&impl].lock();
   if (!handle) (*handles)[&impl] = handle = std::make_shared<const Tensor>(&impl);

@@ -60,7 +60,7 @@ Replayer::Replayer(Program program, Bindings bindings)
   if (gpus.size() == 1) gpu_ = Device::cuda(*gpus.begin());
   for (const auto& [buffer, shared] : bindings_.storages) held_[shared->storage.get()] = buffer;
 
-  compile_side_by_side();
+  compile_in_parallel();
   std::vector<int64_t> workspace_bytes;
   for (size_t i = 0; i < launches_.size(); ++i) {
     const NodeLaunch& node = launches_[i];
@@ -73,7 +73,7 @@ Replayer::Replayer(Program program, Bindings bindings)
 }
 
 /// The plans are dropped, but their kernels stay loaded.
-void Replayer::compile_side_by_side() const {
+void Replayer::compile_in_parallel() const {
   std::vector<const NodeLaunch*> maps;
   for (size_t i = 0; i < launches_.size(); ++i) {
     if (launches_[i].device.is_cuda() && program_.nodes[i].is<Map>()) maps.push_back(&launches_[i]);

@@ -43,7 +43,7 @@ class Replayer {
   [[nodiscard]] std::vector<Operand> operands_of(const NodeLaunch& node) const;
   /// Where an offset of the memory plan is.
   [[nodiscard]] std::byte* address_of(Device device, int64_t offset, const Arenas& arenas) const;
-  void compile_side_by_side() const;
+  void compile_in_parallel() const;
   void refresh_mirrors();
   [[nodiscard]] PlanPtr graph_for(const Arenas& arenas) const;
   void run_alone(const NodeLaunch& node);

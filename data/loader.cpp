@@ -121,13 +121,13 @@ class Loader::Engine {
     end_ = batches_in(order_.numel());
     next_ = ordered_ = position_;
     if (next_ >= end_) next_epoch();  // so that a loop that waits for an epoch ends
-    return pass_;
+    return loop_;
   }
 
   /// Null after the last batch.
-  Ref<AnyBatch> next(uint64_t pass) {
+  Ref<AnyBatch> next(uint64_t loop) {
     note_host_effect(op, "take batches outside the captured step, and pass them in");
-    if (pass != pass_) fail(op, "this loop was ended by another loop over the same loader, or by load_state_dict");
+    if (loop != loop_) fail(op, "this loop was ended by another loop over the same loader, or by load_state_dict");
     if (next_ >= end_) return {};
     order_ahead();
     const Workers::Result result = ahead_ ? *std::exchange(ahead_, std::nullopt) : receive(next_);
@@ -269,7 +269,7 @@ class Loader::Engine {
 
   void abandon_pass() {
     drop_prefetched();
-    ++pass_;
+    ++loop_;
   }
 
   void order_ahead() {
@@ -313,7 +313,7 @@ class Loader::Engine {
   bool resuming_ = false;
 
   // The loop in progress.
-  uint64_t pass_ = 0;
+  uint64_t loop_ = 0;
   uint64_t epoch_seed_ = 0;
   Tensor order_;
   int64_t next_ = 0;
@@ -338,9 +338,9 @@ StateDict Loader::state_dict() const { return engine_->state_dict(); }
 void Loader::check_state_dict(const StateDict& state) const { engine_->check_state_dict(state); }
 void Loader::load_state_dict(const StateDict& state) { engine_->load_state_dict(state); }
 
-Loader::Pass::Pass(Engine& engine) : engine_(&engine), number_(engine.start()) { advance(); }
+Loader::Loop::Loop(Engine& engine) : engine_(&engine), number_(engine.start()) { advance(); }
 
-void Loader::Pass::advance() {
+void Loader::Loop::advance() {
   if (engine_ != nullptr) batch_ = engine_->next(number_);
 }
 

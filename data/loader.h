@@ -48,10 +48,10 @@ class Loader {
   /// \cond
   class Engine;
   /// One loop over the loader.
-  class Pass {
+  class Loop {
    public:
-    Pass() = default;
-    explicit Pass(Engine& engine);
+    Loop() = default;
+    explicit Loop(Engine& engine);
     void advance();
     [[nodiscard]] AnyBatch* batch() const { return batch_.get(); }
 
@@ -67,7 +67,7 @@ class Loader {
 
  protected:
   Loader(Ref<BatchSource> source, const data::DataLoaderOptions& options);
-  [[nodiscard]] Pass start() { return Pass(*engine_); }
+  [[nodiscard]] Loop start() { return Loop(*engine_); }
   /// \endcond
 
  private:
@@ -109,19 +109,19 @@ class DataLoader : public detail::Loader {
     using difference_type = std::ptrdiff_t;
 
     Iterator() = default;
-    explicit Iterator(Pass pass) : pass_(std::move(pass)) {}
+    explicit Iterator(Loop loop) : loop_(std::move(loop)) {}
 
-    Batch& operator*() const { return static_cast<detail::BatchOf<Batch>*>(pass_.batch())->value; }
+    Batch& operator*() const { return static_cast<detail::BatchOf<Batch>*>(loop_.batch())->value; }
     Batch* operator->() const { return &**this; }
     Iterator& operator++() {
-      pass_.advance();
+      loop_.advance();
       return *this;
     }
-    void operator++(int) { pass_.advance(); }
-    bool operator==(const Iterator& other) const { return pass_.batch() == other.pass_.batch(); }
+    void operator++(int) { loop_.advance(); }
+    bool operator==(const Iterator& other) const { return loop_.batch() == other.loop_.batch(); }
 
    private:
-    Pass pass_;
+    Loop loop_;
   };
 
   [[nodiscard]] Iterator begin() { return Iterator(start()); }

@@ -28,7 +28,7 @@ struct Collective final : PrimitiveOf<Collective> {
 };
 
 /// Launches `collective` on a contiguous tensor. There must be several ranks.
-void exchange(Collective collective, const Tensor& tensor);
+void launch_collective(Collective collective, const Tensor& tensor);
 /// Makes later work wait for the collective that overlaps on `tensor`.
 void await(const Tensor& tensor);
 

@@ -42,7 +42,7 @@ struct Bucket {
 };
 
 /// Buckets in the order in which `tensors` fills them.
-std::vector<Bucket> deal_out(const std::vector<Tensor>& tensors, double most_bytes) {
+std::vector<Bucket> make_buckets(const std::vector<Tensor>& tensors, double most_bytes) {
   constexpr int64_t alignment = 8;  // elements, for vector loads
   std::vector<Bucket> buckets;
   for (size_t position = 0; position < tensors.size(); ++position) {
@@ -76,7 +76,7 @@ void copy_all(const Copies& copies, double factor = 1) {
 /// Gives floating-point tensors the values that they have on rank 0.
 void follow_rank_0(const std::vector<Tensor>& tensors, double bucket_bytes) {
   const bool is_source = Session::current().rank == 0;
-  for (Bucket& bucket : deal_out(tensors, bucket_bytes)) {
+  for (Bucket& bucket : make_buckets(tensors, bucket_bytes)) {
     bucket.allocate_flat();
     Copies copies;
     for (size_t i = 0; i < bucket.members.size(); ++i) {
@@ -84,7 +84,7 @@ void follow_rank_0(const std::vector<Tensor>& tensors, double bucket_bytes) {
       if (is_source) std::swap(target, source);
     }
     if (is_source) copy_all(copies);
-    exchange(Collective(Collective::Kind::broadcast), bucket.flat);
+    launch_collective(Collective(Collective::Kind::broadcast), bucket.flat);
     if (!is_source) copy_all(copies);
   }
 }
@@ -120,11 +120,11 @@ void check_same_everywhere(const std::string& mine, const distributed::World& wo
 }
 
 /// The averaging of one backward pass. Buckets leave in a fixed order, whichever parameters a rank has used.
-class Averaging final : public BackwardListener::Pass {
+class Averaging final : public BackwardListener::Follower {
  public:
   Averaging(const std::vector<Tensor>& trained, std::vector<Tensor> buffers, const BackwardListener::Awaited& leaves,
             double bucket_bytes, bool& is_running)
-      : buckets_(deal_out(trained, bucket_bytes)),
+      : buckets_(make_buckets(trained, bucket_bytes)),
         buffers_(std::move(buffers)),
         bucket_bytes_(bucket_bytes),
         is_running_(is_running) {
@@ -180,7 +180,7 @@ class Averaging final : public BackwardListener::Pass {
     copy_all(copies, 1.0 / Session::current().size);
     Collective sum(Collective::Kind::all_reduce);
     sum.overlaps = true;
-    exchange(sum, bucket.flat);
+    launch_collective(sum, bucket.flat);
   }
 
   static void receive(const Bucket& bucket) {
@@ -252,7 +252,7 @@ class DataParallel::Averager final : public detail::BackwardListener {
   Averager(const Averager&) = delete;
   Averager& operator=(const Averager&) = delete;
 
-  std::unique_ptr<Pass> follow(const Awaited& leaves, bool retains_graph) override {
+  std::unique_ptr<Follower> follow(const Awaited& leaves, bool retains_graph) override {
     const auto is_reached = [&](const Tensor& parameter) {
       return leaves.contains(detail::gradient_holder(parameter.impl()));
     };

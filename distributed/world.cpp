@@ -49,7 +49,7 @@ Tensor reduced(Collective collective, const Tensor& tensor, std::string_view op,
     fail(collective.name(), R"(a bool tensor takes the op "min" or "max", not "{}"; or convert it first)", op);
   // Dividing first keeps a half type from overflowing.
   Tensor result = contiguous_copy(is_mean ? tensor.detach() / ranks : tensor, tensor.dtype());
-  if (ranks > 1) exchange(collective, result);
+  if (ranks > 1) launch_collective(collective, result);
   return result;
 }
 
@@ -61,7 +61,7 @@ const char* Collective::name() const {
   return std::array{"all_reduce", "broadcast", "all_gather", "reduce_scatter"}[static_cast<size_t>(kind)];
 }
 
-void exchange(Collective collective, const Tensor& tensor) {
+void launch_collective(Collective collective, const Tensor& tensor) {
   if (tensor.is_cuda() && tensor.device() != Session::current().gpu) {
     fail(collective.name(), "the tensor is on {}, which is not the device of this rank; move it with to()",
          tensor.device());
@@ -142,7 +142,7 @@ Tensor World::broadcast(const Tensor& tensor, int source) const {
   Collective collective(Collective::Kind::broadcast);
   collective.source = source;
   Tensor result = detail::contiguous_copy(tensor, tensor.dtype());
-  if (size() > 1) detail::exchange(collective, result);
+  if (size() > 1) detail::launch_collective(collective, result);
   return result;
 }
 
@@ -153,7 +153,7 @@ Tensor World::all_gather(const Tensor& tensor) const {
   shape[0] *= size();
   Tensor result = detail::allocate(shape, tensor.dtype(), tensor.device());
   detail::copy_into(result.narrow(0, rows * rank(), rows), tensor);
-  if (size() > 1) detail::exchange(Collective(Collective::Kind::all_gather), result);
+  if (size() > 1) detail::launch_collective(Collective(Collective::Kind::all_gather), result);
   return result;
 }
 
@@ -170,7 +170,7 @@ void World::barrier() const {
   if (size() > 1) {
     const Tensor nothing = detail::allocate({1}, uint8, device());
     detail::fill_with(nothing, 0);
-    detail::exchange(Collective(Collective::Kind::all_reduce), nothing);
+    detail::launch_collective(Collective(Collective::Kind::all_reduce), nothing);
   }
   if (!detail::is_recording()) synchronize(device());
 }

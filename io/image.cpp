@@ -50,8 +50,8 @@ uint64_t orientation_in(std::string_view exif) {
 }
 
 /// Where the pixels of the upright image lie among the decoded samples.
-struct Walk {
-  Walk(const Tensor& samples, uint64_t orientation)
+struct PixelWalk {
+  PixelWalk(const Tensor& samples, uint64_t orientation)
       : height(samples.size(0)), width(samples.size(1)), down(width * samples.size(2)), right(samples.size(2)) {
     if (orientation >= 5) {
       std::swap(height, width);
@@ -70,7 +70,7 @@ struct Walk {
 
 /// [channels, height, width], as uint8 or as reals from 0 to 1.
 template <class Sample, class Out>
-Tensor to_planes(const Tensor& samples, const Walk& walk, int64_t channels) {
+Tensor to_planes(const Tensor& samples, const PixelWalk& walk, int64_t channels) {
   constexpr uint32_t white = (1U << (8 * sizeof(Sample))) - 1;
   const int64_t given = samples.size(2);
   Tensor planes = allocate({channels, walk.height, walk.width}, dtype_of<Out>(), Device::cpu());
@@ -103,7 +103,7 @@ Tensor to_planes(const Tensor& samples, const Walk& walk, int64_t channels) {
 }
 
 template <class Sample>
-Tensor to_planes(const Tensor& samples, const Walk& walk, int64_t channels, DType dtype) {
+Tensor to_planes(const Tensor& samples, const PixelWalk& walk, int64_t channels, DType dtype) {
   if (dtype == uint8) return to_planes<Sample, uint8_t>(samples, walk, channels);
   if (dtype == float64) return to_planes<Sample, double>(samples, walk, channels);
   return to_planes<Sample, float>(samples, walk, channels);
@@ -129,7 +129,7 @@ Tensor io::read_image(const Path& path, const ReadImageOptions& options) {
   }
   const detail::Pixels pixels = detail::about_file(op, path.string(), [&] { return detail::decode(path.string()); });
   const Tensor& samples = pixels.samples;
-  const detail::Walk walk(samples, options.apply_exif_orientation ? detail::orientation_in(pixels.exif) : 1);
+  const detail::PixelWalk walk(samples, options.apply_exif_orientation ? detail::orientation_in(pixels.exif) : 1);
   const int64_t channels = mode == 0 ? samples.size(2) : mode;
   const Tensor planes = samples.dtype() == uint8 ? detail::to_planes<uint8_t>(samples, walk, channels, options.dtype)
                                                  : detail::to_planes<uint16_t>(samples, walk, channels, options.dtype);

@@ -24,14 +24,14 @@ namespace {
 
 template <class T>
 T get(const void* block, int64_t i) {
-  return static_cast<T>(static_cast<const Held<T>*>(block)[i]);
+  return static_cast<T>(static_cast<const BlockElement<T>*>(block)[i]);
 }
 
 template <class Function, class... Operands>
 REEL_VECTORIZED void map(void* __restrict result, const void* a, [[maybe_unused]] const void* b,
                          [[maybe_unused]] const void* c, int64_t count) {
   using Types = std::tuple<Operands...>;
-  auto* out = static_cast<Held<decltype(Function()(Operands()...))>*>(result);
+  auto* out = static_cast<BlockElement<decltype(Function()(Operands()...))>*>(result);
   for (int64_t i = 0; i < count; ++i) {
     const auto first = get<std::tuple_element_t<0, Types>>(a, i);
     if constexpr (sizeof...(Operands) == 1) {

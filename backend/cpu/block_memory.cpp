@@ -9,8 +9,8 @@ namespace {
 
 template <class Stored, class T>
 REEL_VECTORIZED void load(void* __restrict block, const void* memory, Tile tile, TileStrides strides) {
-  auto* out = static_cast<Held<T>*>(block);
-  const auto* in = static_cast<const Held<Stored>*>(memory);
+  auto* out = static_cast<BlockElement<T>*>(block);
+  const auto* in = static_cast<const BlockElement<Stored>*>(memory);
   for (int64_t r = 0; r < tile.rows; ++r, in += strides.row, out += tile.columns) {
     if (strides.column == 1) {
       for (int64_t c = 0; c < tile.columns; ++c) out[c] = convert<T>(in[c]);
@@ -25,8 +25,8 @@ REEL_VECTORIZED void load(void* __restrict block, const void* memory, Tile tile,
 
 template <class Stored, class T>
 REEL_VECTORIZED void store(void* memory, const void* block, Tile tile, TileStrides strides) {
-  auto* out = static_cast<Held<Stored>*>(memory);
-  const auto* in = static_cast<const Held<T>*>(block);
+  auto* out = static_cast<BlockElement<Stored>*>(memory);
+  const auto* in = static_cast<const BlockElement<T>*>(block);
   for (int64_t r = 0; r < tile.rows; ++r, in += tile.columns, out += strides.row) {
     if (strides.column == 1) {
       for (int64_t c = 0; c < tile.columns; ++c) out[c] = convert<Stored>(in[c]);

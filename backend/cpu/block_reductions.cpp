@@ -10,12 +10,12 @@ namespace {
 template <class T>
 using Wide = std::conditional_t<is_real_type<T>, double, int64_t>;
 
-template <class How, class T>
+template <class ReduceOp, class T>
 void start(Accumulators accumulators, int64_t count) {
-  std::fill_n(static_cast<Wide<T>*>(accumulators.values), count, How::template identity<Wide<T>>());
+  std::fill_n(static_cast<Wide<T>*>(accumulators.values), count, ReduceOp::template identity<Wide<T>>());
 }
 
-template <class How, class T>
+template <class ReduceOp, class T>
 REEL_VECTORIZED void fold_all(Accumulators accumulators, const void* block, const int64_t* /*indices*/, Tile tile) {
   constexpr int64_t lanes = 16;
   const auto* in = static_cast<const T*>(block);
@@ -25,20 +25,20 @@ REEL_VECTORIZED void fold_all(Accumulators accumulators, const void* block, cons
     T partial[lanes];
     std::copy_n(in, lanes, partial);
     for (i = lanes; i + lanes <= tile.size(); i += lanes) {
-      for (int64_t lane = 0; lane < lanes; ++lane) partial[lane] = How::join(partial[lane], in[i + lane]);
+      for (int64_t lane = 0; lane < lanes; ++lane) partial[lane] = ReduceOp::join(partial[lane], in[i + lane]);
     }
-    for (const T value : partial) total = How::template join<Wide<T>>(total, value);
+    for (const T value : partial) total = ReduceOp::template join<Wide<T>>(total, value);
   }
-  for (; i < tile.size(); ++i) total = How::template join<Wide<T>>(total, in[i]);
+  for (; i < tile.size(); ++i) total = ReduceOp::template join<Wide<T>>(total, in[i]);
   *static_cast<Wide<T>*>(accumulators.values) = total;
 }
 
-template <class How, class T>
+template <class ReduceOp, class T>
 REEL_VECTORIZED void fold_columns(Accumulators accumulators, const void* block, const int64_t* /*indices*/, Tile tile) {
   auto* __restrict totals = static_cast<Wide<T>*>(accumulators.values);
   const auto* in = static_cast<const T*>(block);
   for (int64_t r = 0; r < tile.rows; ++r, in += tile.columns) {
-    for (int64_t c = 0; c < tile.columns; ++c) totals[c] = How::template join<Wide<T>>(totals[c], in[c]);
+    for (int64_t c = 0; c < tile.columns; ++c) totals[c] = ReduceOp::template join<Wide<T>>(totals[c], in[c]);
   }
 }
 
@@ -48,8 +48,8 @@ void finish(void* block, Accumulators accumulators, int64_t count) {
   for (int64_t i = 0; i < count; ++i) static_cast<T*>(block)[i] = static_cast<T>(totals[i]);
 }
 
-template <class How, class T>
-constexpr Reducer plain_reducer{start<How, T>, fold_all<How, T>, fold_columns<How, T>, finish<T>};
+template <class ReduceOp, class T>
+constexpr Reducer plain_reducer{start<ReduceOp, T>, fold_all<ReduceOp, T>, fold_columns<ReduceOp, T>, finish<T>};
 
 template <class T>
 struct Argmax {

@@ -59,6 +59,6 @@ auto dispatch_math(DType type, const Body& body) {
 
 /// The compiler vectorises loops over bytes, but not over bools.
 template <class T>
-using Held = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+using BlockElement = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
 
 }  // namespace reel::detail::cpu

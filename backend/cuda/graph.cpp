@@ -16,7 +16,7 @@ namespace {
 using ExchangeFunction = Function<Exchange>;
 
 /// What each thread keeps for graphs.
-struct Tools {
+struct GraphResources {
   std::map<int, cudaStream_t> streams;               ///< by device
   std::map<int, ExchangeFunction> exchange_kernels;  ///< by architecture
 };
@@ -24,7 +24,7 @@ struct Tools {
 /// The compute stream is shared with other threads, so each thread captures on a stream of its own. It is never
 /// destroyed, since vendor handles remember it.
 cudaStream_t capture_stream(Device device) {
-  cudaStream_t& stream = per_thread<Tools>().streams[device.index()];
+  cudaStream_t& stream = per_thread<GraphResources>().streams[device.index()];
   if (stream == nullptr) check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
   return stream;
 }
@@ -104,7 +104,7 @@ class GraphPlan final : public Plan {
 };
 
 const ExchangeFunction& exchange_kernel() {
-  std::map<int, ExchangeFunction>& kernels = per_thread<Tools>().exchange_kernels;
+  std::map<int, ExchangeFunction>& kernels = per_thread<GraphResources>().exchange_kernels;
   const int architecture = properties().architecture;
   if (const auto found = kernels.find(architecture); found != kernels.end()) return found->second;
   return kernels[architecture] = ExchangeFunction({"reel/backend/cuda/exchange.cuh", "exchange_bytes"});

@@ -99,11 +99,11 @@ struct Pack {
   }
 };
 
-template <class How, class T>
+template <class ReduceOp, class T>
 struct Total {
-  T value = How::template identity<T>();
+  T value = ReduceOp::template identity<T>();
 
-  void add(T other) { value = How::join(value, other); }
+  void add(T other) { value = ReduceOp::join(value, other); }
   void merge(const Total& other) { add(other.value); }
   T result() const { return value; }
 };

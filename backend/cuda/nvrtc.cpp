@@ -62,8 +62,8 @@ std::string compile(const std::string& name, const std::string& source, int arch
   key += name + '\n' + source;
   if (std::optional<std::string> cached = disk_cache::read(key)) return *cached;
 
-  struct Program {
-    ~Program() { nvrtcDestroyProgram(&handle); }
+  struct NvrtcProgram {
+    ~NvrtcProgram() { nvrtcDestroyProgram(&handle); }
     nvrtcProgram handle = nullptr;
   } program;
   check(nvrtcCreateProgram(&program.handle, source.c_str(), "kernel.cu", static_cast<int>(texts.size()), texts.data(),

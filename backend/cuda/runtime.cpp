@@ -12,14 +12,14 @@
 namespace reel::detail::cuda {
 namespace {
 
-struct Census {
+struct DeviceQuery {
   int count = 0;
   cudaError_t status = cudaSuccess;
 };
 
-const Census& census() {
-  static const Census taken = [] {
-    Census found;
+const DeviceQuery& device_query() {
+  static const DeviceQuery taken = [] {
+    DeviceQuery found;
     found.status = cudaGetDeviceCount(&found.count);
     if (found.status != cudaSuccess) found.count = 0;
     return found;
@@ -79,11 +79,12 @@ void check(cudaError_t status, const char* call) {
   throw Error(message);
 }
 
-int count_devices() { return census().count; }
+int count_devices() { return device_query().count; }
 
 std::string absence_reason() {
-  return census().status == cudaErrorInsufficientDriver ? "there is no NVIDIA driver, or it is too old for CUDA 13"
-                                                        : "CUDA finds no GPU";
+  return device_query().status == cudaErrorInsufficientDriver
+             ? "there is no NVIDIA driver, or it is too old for CUDA 13"
+             : "CUDA finds no GPU";
 }
 
 void activate(Device device) {

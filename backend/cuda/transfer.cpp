@@ -33,7 +33,7 @@ PlanPtr build(const Node& node) {
   });
 }
 
-const Register<Transfer> kernel({.name = "memcpy", .platform = Platform::cuda, .is_vendors = true, .build = build});
+const Register<Transfer> kernel({.name = "memcpy", .platform = Platform::cuda, .calls_vendor = true, .build = build});
 
 }  // namespace
 }  // namespace reel::detail::cuda

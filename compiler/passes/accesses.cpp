@@ -9,20 +9,20 @@ Accesses::Accesses(Program& program)
       buffers_(program.buffers.size()),
       is_visible_(program.visible()),
       slot_writers_(program.slots, no_node) {
-  for (int step = 0; step < std::ssize(program.nodes); ++step) {
-    note(step, true);
-    if (program.nodes[step].is<ReadScalar>()) slot_writers_[program.nodes[step].numbers[0].slot] = step;
+  for (int position = 0; position < std::ssize(program.nodes); ++position) {
+    note(position, true);
+    if (program.nodes[position].is<ReadScalar>()) slot_writers_[program.nodes[position].numbers[0].slot] = position;
   }
 }
 
-void Accesses::replace(int step, Node node) {
-  note(step, false);
-  program_.nodes[step] = std::move(node);
+void Accesses::replace(int position, Node node) {
+  note(position, false);
+  program_.nodes[position] = std::move(node);
   buffers_.resize(program_.buffers.size());
-  note(step, true);
+  note(position, true);
 }
 
-bool Accesses::inputs_stand(const Region& region, int first, int last) const {
+bool Accesses::inputs_unchanged(const Region& region, int first, int last) const {
   return std::ranges::none_of(region.inputs, [&](const Port& port) {
     if (port.number.slot != no_slot)
       return slot_writers_[port.number.slot] > first && slot_writers_[port.number.slot] < last;
@@ -30,9 +30,11 @@ bool Accesses::inputs_stand(const Region& region, int first, int last) const {
   });
 }
 
-void Accesses::note(int step, bool is_added) {
-  const auto change = [&](Steps& steps) { is_added ? (void)steps.insert(step) : (void)steps.erase(step); };
-  const Node& node = program_.nodes[step];
+void Accesses::note(int position, bool is_added) {
+  const auto change = [&](NodeSet& positions) {
+    is_added ? (void)positions.insert(position) : (void)positions.erase(position);
+  };
+  const Node& node = program_.nodes[position];
   if (node.effects().any()) change(effects_);
   for (const Use& use : node.uses()) {
     if (use.reads()) change(buffers_[use.buffer].readers);

@@ -7,12 +7,12 @@
 namespace reel::detail {
 
 /// Positions in a program's list of nodes.
-using Steps = std::set<int>;
+using NodeSet = std::set<int>;
 
-/// Whether one of `steps` comes after `first` and before `last`.
-inline bool any_between(const Steps& steps, int first, int last) {
-  const auto next = steps.upper_bound(first);
-  return next != steps.end() && *next < last;
+/// Whether one of `positions` comes after `first` and before `last`.
+inline bool any_between(const NodeSet& positions, int first, int last) {
+  const auto next = positions.upper_bound(first);
+  return next != positions.end() && *next < last;
 }
 
 /// Which nodes read and write each buffer. A pass changes nodes through replace(), so that it stays right.
@@ -21,33 +21,33 @@ class Accesses {
   explicit Accesses(Program& program);
 
   /// A node without a core is a gap, for Program::close_gaps.
-  void replace(int step, Node node);
+  void replace(int position, Node node);
 
   /// For a buffer that some node uses, or once did.
-  [[nodiscard]] const Steps& readers(int buffer) const { return buffers_[buffer].readers; }
-  [[nodiscard]] const Steps& writers(int buffer) const { return buffers_[buffer].writers; }
+  [[nodiscard]] const NodeSet& readers(int buffer) const { return buffers_[buffer].readers; }
+  [[nodiscard]] const NodeSet& writers(int buffer) const { return buffers_[buffer].writers; }
   [[nodiscard]] int sole_writer(int buffer) const {
     return writers(buffer).size() == 1 ? *writers(buffer).begin() : no_node;
   }
-  [[nodiscard]] const Steps& effects() const { return effects_; }
+  [[nodiscard]] const NodeSet& effects() const { return effects_; }
   /// Whether the buffer can be seen after the step.
   [[nodiscard]] bool is_visible(int buffer) const { return buffer < std::ssize(is_visible_) && is_visible_[buffer]; }
 
   /// Whether no node after `first` and before `last` changes what `region` reads.
-  [[nodiscard]] bool inputs_stand(const Region& region, int first, int last) const;
+  [[nodiscard]] bool inputs_unchanged(const Region& region, int first, int last) const;
 
  private:
   struct Users {
-    Steps readers;
-    Steps writers;
+    NodeSet readers;
+    NodeSet writers;
   };
 
-  void note(int step, bool is_added);
+  void note(int position, bool is_added);
 
   Program& program_;
   std::vector<Users> buffers_;
   std::vector<bool> is_visible_;
-  Steps effects_;
+  NodeSet effects_;
   std::vector<int> slot_writers_;  ///< the node that reads a CPU scalar into each slot
 };
 

@@ -100,7 +100,7 @@ class MapFusion {
     Proposal best;
     for (const Port& input : nodes_[c].map.inputs) {
       if (!input.is_memory()) continue;
-      const Steps& writers = accesses_.writers(input.buffer);
+      const NodeSet& writers = accesses_.writers(input.buffer);
       if (writers.lower_bound(c) == writers.begin()) continue;
       const int p = *std::prev(writers.lower_bound(c));
       if (!is_fusable(nodes_[p]) || nodes_[p].device != nodes_[c].device) continue;
@@ -137,7 +137,8 @@ class MapFusion {
   /// Whether the region does the same wherever it runs from step `first` to step `last`.
   [[nodiscard]] bool may_move(const Region& region, int first, int last) const {
     if (region.graph.count_checks() > 0 && any_between(accesses_.effects(), first, last)) return false;
-    return accesses_.inputs_stand(region, first, last) && std::ranges::none_of(region.outputs, [&](const Port& port) {
+    return accesses_.inputs_unchanged(region, first, last) &&
+           std::ranges::none_of(region.outputs, [&](const Port& port) {
              return any_between(accesses_.readers(port.buffer), first, last) ||
                     any_between(accesses_.writers(port.buffer), first, last);
            });
@@ -181,7 +182,7 @@ class MapFusion {
     const Region& producer = nodes_[p].map;
     const Region& consumer = nodes_[c].map;
     std::optional<Region> recipe = recipe_for(producer, output);
-    if (!recipe || !accesses_.inputs_stand(*recipe, p, c)) return {};
+    if (!recipe || !accesses_.inputs_unchanged(*recipe, p, c)) return {};
     if (producer.shape.numel() < consumer.shape.numel() && recipe->graph.size() > most_repeated_terms) return {};
     // The producer must not have overwritten what it read.
     for (const Port& read : producer.inputs) {

@@ -31,30 +31,30 @@ bool conflict(const Footprint& a, const Footprint& b) {
 
 /// The bytes that are held during each node. Workspaces are left out: they follow from timing, and all ranks
 /// must find the same order.
-class Occupancy {
+class MemoryTimeline {
  public:
-  Occupancy(const Program& program, const std::vector<Footprint>& footprints)
-      : program_(program), footprints_(footprints), lives_(program.buffers.size()) {
+  MemoryTimeline(const Program& program, const std::vector<Footprint>& footprints)
+      : program_(program), footprints_(footprints), live_ranges_(program.buffers.size()) {
     const auto end = static_cast<int>(program.nodes.size());
     for (int time = 0; time < end; ++time) {
       for (const Use& use : footprints[time].uses) {
         if (!use.defined()) continue;
-        if (lives_[use.buffer].last < 0) lives_[use.buffer].first = use.writes() ? time : -1;
-        lives_[use.buffer].last = time;
+        if (live_ranges_[use.buffer].last < 0) live_ranges_[use.buffer].first = use.writes() ? time : -1;
+        live_ranges_[use.buffer].last = time;
       }
     }
     const std::vector<bool> is_visible = program.visible();
     bytes_.resize(end + 2);
-    for (size_t b = 0; b < lives_.size(); ++b) {
-      Life& life = lives_[b];
+    for (size_t b = 0; b < live_ranges_.size(); ++b) {
+      LiveRange& range = live_ranges_[b];
       const Buffer::Kind kind = program.buffers[b].kind;
-      if (life.first < 0 || (kind != Buffer::Kind::temporary && kind != Buffer::Kind::gradient)) {
-        life = {-1, end};
+      if (range.first < 0 || (kind != Buffer::Kind::temporary && kind != Buffer::Kind::gradient)) {
+        range = {-1, end};
         continue;
       }
-      if (is_visible[b]) life.last = end;
-      bytes_[life.first] += program.buffers[b].bytes;
-      bytes_[life.last + 1] -= program.buffers[b].bytes;
+      if (is_visible[b]) range.last = end;
+      bytes_[range.first] += program.buffers[b].bytes;
+      bytes_[range.last + 1] -= program.buffers[b].bytes;
     }
     std::partial_sum(bytes_.begin(), bytes_.end(), bytes_.begin());
   }
@@ -75,32 +75,34 @@ class Occupancy {
   }
 
  private:
-  struct Life {
+  struct LiveRange {
     int first = -1;
     int last = -1;
   };
 
   void improve(Move& best, int from, int peak_time) const {
     const Footprint& moved = footprints_[from];
-    std::map<int, Life> own;
+    std::map<int, LiveRange> own;
     for (const Use& use : moved.uses) {
-      if (use.defined()) own[use.buffer] = lives_[use.buffer];
+      if (use.defined()) own[use.buffer] = live_ranges_[use.buffer];
     }
     const auto own_bytes = [&](const auto& counts) {
       int64_t total = 0;
-      for (const auto& [buffer, life] : own) total += counts(life) ? program_.buffers[buffer].bytes : 0;
+      for (const auto& [buffer, range] : own) total += counts(range) ? program_.buffers[buffer].bytes : 0;
       return total;
     };
     // Only a new result is worth putting off.
-    if (own_bytes([&](const Life& life) { return life.first == from; }) == 0) return;
+    if (own_bytes([&](const LiveRange& range) { return range.first == from; }) == 0) return;
 
     int64_t highest = 0;
     const int end = std::min(peak_time + reach, static_cast<int>(program_.nodes.size()));
     for (int to = from + 1; to < end && !conflict(moved, footprints_[to]); ++to) {
-      const int64_t kept_longer = own_bytes([&](const Life& life) { return life.last < to && life.first < from; });
-      const int64_t not_yet_made = own_bytes([&](const Life& life) { return life.last >= to && life.first == from; });
+      const int64_t kept_longer =
+          own_bytes([&](const LiveRange& range) { return range.last < to && range.first < from; });
+      const int64_t not_yet_made =
+          own_bytes([&](const LiveRange& range) { return range.last >= to && range.first == from; });
       highest = std::max(highest, bytes_[to] + kept_longer - not_yet_made);
-      const int64_t in_new_place = held_after(to) + own_bytes([&](const Life& life) { return life.last <= to; });
+      const int64_t in_new_place = held_after(to) + own_bytes([&](const LiveRange& range) { return range.last <= to; });
       const int64_t peak = std::max(highest, in_new_place);
       if (to >= peak_time && peak < best.peak) best = {from, to, peak};
     }
@@ -109,7 +111,8 @@ class Occupancy {
   [[nodiscard]] int64_t held_after(int time) const {
     std::map<int, int64_t> freed;
     for (const Use& use : footprints_[time].uses) {
-      if (use.defined() && lives_[use.buffer].last == time) freed[use.buffer] = program_.buffers[use.buffer].bytes;
+      if (use.defined() && live_ranges_[use.buffer].last == time)
+        freed[use.buffer] = program_.buffers[use.buffer].bytes;
     }
     int64_t held = bytes_[time];
     for (const auto& [buffer, bytes] : freed) held -= bytes;
@@ -118,7 +121,7 @@ class Occupancy {
 
   const Program& program_;
   const std::vector<Footprint>& footprints_;
-  std::vector<Life> lives_;  ///< by buffer; those that always exist reach past both ends
+  std::vector<LiveRange> live_ranges_;  ///< by buffer; those that always exist reach past both ends
   std::vector<int64_t> bytes_;
 };
 
@@ -128,7 +131,7 @@ void lower_peak_memory(Program& program) {
   std::vector<Footprint> footprints;
   for (const Node& node : program.nodes) footprints.push_back({node.uses(), node.effects().any()});
   for (int moves = 0; moves < most_moves; ++moves) {
-    const std::optional<Occupancy::Move> move = Occupancy(program, footprints).best_move();
+    const std::optional<MemoryTimeline::Move> move = MemoryTimeline(program, footprints).best_move();
     if (!move) return;
     const auto apply_to = [&](auto first) {
       std::rotate(first + move->from, first + move->from + 1, first + move->to + 1);

@@ -86,9 +86,9 @@ class StoreFusion {
     const auto overlaps = [&](const Use& use) {
       return use.buffer == part.buffer && (use.dtype() != part.dtype() || may_share_elements(use.layout, part.layout));
     };
-    const Steps& writers = accesses_.writers(output.buffer);
+    const NodeSet& writers = accesses_.writers(output.buffer);
     return std::none_of(writers.lower_bound(p), writers.lower_bound(c),
-                        [&](int step) { return std::ranges::any_of(program_.nodes[step].uses(), overlaps); });
+                        [&](int position) { return std::ranges::any_of(program_.nodes[position].uses(), overlaps); });
   }
 
   bool move(int c, const Port& input, size_t index) {
@@ -105,7 +105,7 @@ class StoreFusion {
       return false;
     }
     std::optional<Region> region = store_region(map, index, input, result);
-    if (!region || !accesses_.inputs_stand(*region, p - 1, c + 1)) return false;
+    if (!region || !accesses_.inputs_unchanged(*region, p - 1, c + 1)) return false;
 
     Node rest = program_.nodes[c];
     rest.map = without_output(map, index);

@@ -41,13 +41,13 @@ class StreamUploader final : public Uploader {
     cuda::check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
     stream_.reset(stream);
     targets_free_ = make_event();
-    for (Buffer& buffer : buffers_) buffer.copied = make_event();
+    for (PinnedBuffer& buffer : buffers_) buffer.copied = make_event();
   }
 
   ~StreamUploader() override { cudaStreamSynchronize(stream_.get()); }
 
   void stage(int64_t number, std::span<Tensor* const> tensors) override {
-    Buffer& buffer = buffer_of(number);
+    PinnedBuffer& buffer = buffer_of(number);
     cuda::activate(device_);
     // The buffer's last copy is normally long done. If not, the host is far ahead of the GPU and can afford to wait.
     cuda::check(cudaEventSynchronize(buffer.copied.get()), "cudaEventSynchronize");
@@ -71,7 +71,7 @@ class StreamUploader final : public Uploader {
   }
 
   void upload(int64_t number, std::span<Tensor* const> tensors) override {
-    Buffer& buffer = buffer_of(number);
+    PinnedBuffer& buffer = buffer_of(number);
     std::vector<std::pair<Tensor, Tensor>> copies;
     for (Tensor* tensor : tensors) {
       if (!tensor->defined() || tensor->impl().storage != buffer.memory) continue;
@@ -101,15 +101,15 @@ class StreamUploader final : public Uploader {
   }
 
  private:
-  struct Buffer {
+  struct PinnedBuffer {
     Ref<Storage> memory;
     Event copied;
   };
 
-  Buffer& buffer_of(int64_t number) { return buffers_[static_cast<size_t>(number) % buffers_.size()]; }
+  PinnedBuffer& buffer_of(int64_t number) { return buffers_[static_cast<size_t>(number) % buffers_.size()]; }
 
   Device device_;
-  std::vector<Buffer> buffers_;
+  std::vector<PinnedBuffer> buffers_;
   Stream stream_;
   Event targets_free_;
   cudaEvent_t unjoined_ = nullptr;

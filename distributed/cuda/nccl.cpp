@@ -150,8 +150,9 @@ PlanPtr build_await(const Node& /*node*/) {
 
 const ConnectionRoute::Registration route(connect_gpu, Tier::preferred, connect);
 const Register<Collective> collective(
-    {.name = "nccl", .platform = Platform::cuda, .is_vendors = true, .build = build_collective});
-const Register<Await> awaiting({.name = "nccl", .platform = Platform::cuda, .is_vendors = true, .build = build_await});
+    {.name = "nccl", .platform = Platform::cuda, .calls_vendor = true, .build = build_collective});
+const Register<Await> awaiting(
+    {.name = "nccl", .platform = Platform::cuda, .calls_vendor = true, .build = build_await});
 
 }  // namespace
 }  // namespace reel::detail

@@ -23,9 +23,9 @@ Tensor masked_softmax(const Tensor& scores, const Tensor& mask, double scale) {
       [](Value score, Value term, Value factor) {
         const Value x = score * factor + term;
         const Value largest = max_of(x);
-        const Value is_blind = largest == minus_infinity;
-        const Value e = exp(x - where(is_blind, 0, largest));
-        return e * (1 / where(is_blind, 1, sum_of(e)));
+        const Value is_fully_masked = largest == minus_infinity;
+        const Value e = exp(x - where(is_fully_masked, 0, largest));
+        return e * (1 / where(is_fully_masked, 1, sum_of(e)));
       },
       [](Value /*score*/, Value /*term*/, Value factor, Value y, Value grad) {
         const Value x_grad = y * (grad - sum_of(grad * y));

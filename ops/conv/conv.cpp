@@ -16,7 +16,7 @@ namespace {
 using namespace detail;
 
 /// The input, the weight and the output, in the order of ConvPass.
-using Trio = std::array<Tensor, 3>;
+using ConvTensors = std::array<Tensor, 3>;
 constexpr size_t slot_of(ConvPass pass) { return static_cast<size_t>(pass); }
 
 /// What the three passes of one convolution have in common.
@@ -27,7 +27,7 @@ struct Setup {
   MemoryFormat weight_format = contiguous_format;
 };
 
-std::array<Operand, 4> operands_of(ConvPass pass, const Trio& tensors, const Tensor& bias) {
+std::array<Operand, 4> operands_of(ConvPass pass, const ConvTensors& tensors, const Tensor& bias) {
   std::array operands{reads(tensors[0]), reads(tensors[1]), reads(tensors[2]), reads(bias)};
   operands[slot_of(pass)].access = Access::write;
   return operands;
@@ -40,7 +40,7 @@ Shape per_channel(const Shape& shape) {
 }
 
 /// The tensor of `shape` that `pass` computes from the other two of `tensors`.
-Tensor compute(const Setup& setup, ConvPass pass, Trio tensors, Tensor bias, const Shape& shape) {
+Tensor compute(const Setup& setup, ConvPass pass, ConvTensors tensors, Tensor bias, const Shape& shape) {
   const size_t slot = slot_of(pass);
   const Tensor& first = tensors[(slot + 1) % 3];
   const Tensor& second = tensors[(slot + 2) % 3];
@@ -75,7 +75,7 @@ Tensor compute(const Setup& setup, ConvPass pass, Trio tensors, Tensor bias, con
 
 // ⟨conv(input, weight), output⟩ is linear in each of the three, and each pass is its derivative by one of them. So a
 // pass's gradients are the other two passes, with the incoming gradient in the place of its result.
-Tensor convolve(const Setup& setup, ConvPass pass, const Trio& tensors, const Tensor& bias, const Shape& shape) {
+Tensor convolve(const Setup& setup, ConvPass pass, const ConvTensors& tensors, const Tensor& bias, const Shape& shape) {
   Tensor result = compute(setup, pass, tensors, bias, shape);
   const size_t slot = slot_of(pass);
   const Tensor& first = tensors[(slot + 1) % 3];
@@ -91,12 +91,12 @@ Tensor convolve(const Setup& setup, ConvPass pass, const Trio& tensors, const Te
     const Tensor& grad = backward.grad();
     // Both passes read the gradient, so it is packed once for the two.
     const bool repack = grad.is_cuda() && !grad.is_contiguous(setup.format);
-    Trio known;
+    ConvTensors known;
     known[slot] = repack ? grad.contiguous(setup.format) : grad;
     autograd::Grads grads(3, Tensor());
     for (size_t i = 0; i < 2; ++i) {
       if (!backward.needs_grad(i)) continue;
-      Trio others = known;
+      ConvTensors others = known;
       others[(slot + 2 - i) % 3] = backward.saved(i);
       grads[i] = convolve(setup, static_cast<ConvPass>((slot + 1 + i) % 3), others, {}, backward.input_shape(i));
     }
@@ -285,8 +285,8 @@ std::vector<gpu::ConvCandidate> gpu::conv_candidates(const Tensor& input, const 
 
   std::vector<ConvCandidate> candidates;
   const MemoryFormat format = call.setup.format;
-  const Trio tensors{packed(call.input, format), packed(call.weight, format),
-                     allocate(shape, call.input.dtype(), input.device(), format)};
+  const ConvTensors tensors{packed(call.input, format), packed(call.weight, format),
+                            allocate(shape, call.input.dtype(), input.device(), format)};
   for (const ConvPass pass : {ConvPass::forward, ConvPass::backward_data, ConvPass::backward_filter}) {
     const Tensor added = pass == ConvPass::forward && bias.defined() ? packed(call.bias) : Tensor();
     const std::vector<ConvCandidate> listed = list_conv_algorithms(

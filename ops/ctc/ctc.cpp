@@ -63,7 +63,7 @@ Tensor native_losses(const Batch& batch, bool zero_infinity) {
                    .cost = 32 * steps * typical,
                    .team_size = typical <= 128 ? 128 : (typical <= 256 ? 256 : 512),
                    .partial = true},
-                  Walk<T>{batch.blank}, log_probs, targets, ends, input_lengths, paths, losses, IndexGuard{});
+                  LatticeWalk<T>{batch.blank}, log_probs, targets, ends, input_lengths, paths, losses, IndexGuard{});
   });
 
   return autograd::record({.name = op,

@@ -46,7 +46,7 @@ T log_sum_exp(T a, T b, T c) {
 /// gets the log-probability of the paths from the start up to each state, and of those from it to the end, each with
 /// that state's own emission. For the loss alone, one walk and two steps of memory are enough.
 template <class T>
-struct Walk {
+struct LatticeWalk {
   static constexpr const char* header = "reel/ops/ctc/ctc.kernel.h";
   int64_t blank;
 

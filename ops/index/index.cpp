@@ -16,14 +16,14 @@ using namespace detail;
 using Indices = std::span<const Index>;
 
 /// A tensor among the indices, and the first dimension of the view that it applies to.
-struct Chooser {
+struct TensorIndex {
   Tensor tensor;
   int64_t dim;
 
   [[nodiscard]] bool is_mask() const { return tensor.dtype() == bool_; }
   [[nodiscard]] int64_t dims() const { return is_mask() ? std::max<int64_t>(tensor.dim(), 1) : 1; }
 };
-using Choosers = SmallVector<Chooser, 3>;
+using TensorIndices = SmallVector<TensorIndex, 3>;
 
 /// How many dimensions an ellipsis stands for.
 size_t dims_left_over(const char* op, const Shape& shape, Indices indices) {
@@ -56,7 +56,7 @@ class Viewer {
   }
 
   Layout view;
-  Choosers choosers;
+  TensorIndices tensor_indices;
 
  private:
   void push(int64_t size, int64_t stride) {
@@ -92,7 +92,7 @@ class Viewer {
   void add(NewAxis /*axis*/) { push(1, dim_ < source_.shape.size() ? source_.shape[dim_] * source_.strides[dim_] : 1); }
 
   void add(const Tensor& tensor) {
-    choosers.push_back({tensor, static_cast<int64_t>(view.shape.size())});
+    tensor_indices.push_back({tensor, static_cast<int64_t>(view.shape.size())});
     if (tensor.dtype() != bool_) return keep(1);
     if (tensor.dim() == 0) return add(newaxis);
     if (!std::equal(tensor.shape().begin(), tensor.shape().end(), source_.shape.begin() + dim_)) {
@@ -109,37 +109,39 @@ class Viewer {
 
 struct Viewed {
   Tensor view;
-  Choosers choosers;
+  TensorIndices tensor_indices;
 };
 
 Viewed apply_basic(const char* op, const Tensor& input, Indices indices) {
   check_defined(op, "input", input);
   Viewer viewer(op, layout_of(input), indices);
-  if (!viewer.choosers.empty() && viewer.view.shape == input.shape()) return {input, std::move(viewer.choosers)};
+  if (!viewer.tensor_indices.empty() && viewer.view.shape == input.shape())
+    return {input, std::move(viewer.tensor_indices)};
   Tensor view = make_view(input, std::move(viewer.view));
   if (is_recorded({input})) {
     const Layout dense{input.shape(), contiguous_strides(input.shape()), 0, input.dtype()};
     view = autograd::record({.name = op, .inputs = {input}}, std::move(view),
                             PartBackward{Viewer(op, dense, indices).view});
   }
-  return {std::move(view), std::move(viewer.choosers)};
+  return {std::move(view), std::move(viewer.tensor_indices)};
 }
 
-Tensor positions_of(const char* op, const Chooser& chooser, const Tensor& view) {
-  return positions_for(op, "an index", chooser.is_mask() ? true_positions(op, chooser.tensor) : chooser.tensor, view);
+Tensor positions_of(const char* op, const TensorIndex& tensor_index, const Tensor& view) {
+  return positions_for(op, "an index",
+                       tensor_index.is_mask() ? true_positions(op, tensor_index.tensor) : tensor_index.tensor, view);
 }
 
 /// Numbers the combinations of several indices in row-major order. One that is out of range makes the number -1.
-Tensor joint_positions(const char* op, const Choosers& choosers, const Tensor& view) {
+Tensor joint_positions(const char* op, const TensorIndices& tensor_indices, const Tensor& view) {
   static const Formula join("index", [](Value outer, Value index, Value size) {
     const Value wrapped = where(index < 0 && index >= -size, index + size, index);
     return where(index_in_range(wrapped, size) && outer >= 0, outer * size + wrapped, -1);
   });
   Tensor joint;
-  for (const Chooser& chooser : choosers) {
-    const Tensor positions = positions_of(op, chooser, view);
+  for (const TensorIndex& tensor_index : tensor_indices) {
+    const Tensor positions = positions_of(op, tensor_index, view);
     const Shape shape = broadcast_shapes(op, joint.defined() ? joint.shape() : Shape(), positions.shape());
-    const int64_t size = chooser.is_mask() ? chooser.tensor.numel() : view.size(chooser.dim);
+    const int64_t size = tensor_index.is_mask() ? tensor_index.tensor.numel() : view.size(tensor_index.dim);
     joint =
         evaluate(join, {joint.defined() ? Input(joint) : Input(0), positions, size}, {.dtype = int64, .shape = shape});
   }
@@ -152,12 +154,13 @@ struct Selected {
 };
 
 /// The dimensions of the indices replace those that they index if these are neighbours, and otherwise come first.
-Selected select_with(const char* op, const Choosers& choosers, const Tensor& view) {
-  const bool single = choosers.size() == 1;
-  const Tensor positions = single ? positions_of(op, choosers[0], view) : joint_positions(op, choosers, view);
-  Selection selection{.op = op, .wraps = single, .distinct = single && choosers[0].is_mask()};
-  for (const Chooser& chooser : choosers) {
-    for (int64_t d = 0; d < chooser.dims(); ++d) selection.indexed.push_back(chooser.dim + d);
+Selected select_with(const char* op, const TensorIndices& tensor_indices, const Tensor& view) {
+  const bool single = tensor_indices.size() == 1;
+  const Tensor positions =
+      single ? positions_of(op, tensor_indices[0], view) : joint_positions(op, tensor_indices, view);
+  Selection selection{.op = op, .wraps = single, .distinct = single && tensor_indices[0].is_mask()};
+  for (const TensorIndex& tensor_index : tensor_indices) {
+    for (int64_t d = 0; d < tensor_index.dims(); ++d) selection.indexed.push_back(tensor_index.dim + d);
   }
   const Dims& indexed = selection.indexed;
   const bool together = indexed.back() - indexed.front() + 1 == static_cast<int64_t>(indexed.size());
@@ -179,9 +182,9 @@ Selected select_with(const char* op, const Choosers& choosers, const Tensor& vie
 }
 
 Tensor read(const Tensor& input, Indices indices) {
-  auto [view, choosers] = apply_basic("index", input, indices);
-  if (choosers.empty()) return view;
-  const auto [positions, selection] = select_with("index", choosers, view);
+  auto [view, tensor_indices] = apply_basic("index", input, indices);
+  if (tensor_indices.empty()) return view;
+  const auto [positions, selection] = select_with("index", tensor_indices, view);
   Tensor result = take(view, positions, selection);
   result.impl().gathered = true;
   return result;
@@ -204,12 +207,12 @@ void write_where(const Tensor& view, const Input& mask, const Input& values, boo
   apply_in_place(view, accumulate ? add : assign, {view, mask, values}, {.dtype = view.dtype()});
 }
 
-void write_through_mask(const char* op, const Tensor& view, const Chooser& chooser, const TensorOrScalar& value,
-                        bool accumulate) {
-  Tensor mask = chooser.tensor;
+void write_through_mask(const char* op, const Tensor& view, const TensorIndex& tensor_index,
+                        const TensorOrScalar& value, bool accumulate) {
+  Tensor mask = tensor_index.tensor;
   if (mask.device().is_cpu()) mask = mask.to(view.device());
   check_same_device(op, {{"input", view}, {"the mask", mask}});
-  for (int64_t d = chooser.dim + chooser.dims(); d < view.dim(); ++d) mask = mask.unsqueeze(-1);
+  for (int64_t d = tensor_index.dim + tensor_index.dims(); d < view.dim(); ++d) mask = mask.unsqueeze(-1);
   if (!value.is_tensor()) return write_where(view, mask, value, accumulate);
   write_where(view, mask, fitted(op, value.tensor(), {}), accumulate);
 }
@@ -226,17 +229,18 @@ void write_all(const char* op, const Tensor& view, const TensorOrScalar& values,
 }
 
 void write(const char* op, const Tensor& target, Indices indices, const TensorOrScalar& values, bool accumulate) {
-  const auto [view, choosers] = apply_basic(op, target, indices);
+  const auto [view, tensor_indices] = apply_basic(op, target, indices);
   if (values.is_tensor()) {
     check_defined(op, "values", values.tensor());
     const bool is_cpu_scalar = values.tensor().dim() == 0 && values.tensor().device().is_cpu();
     if (!is_cpu_scalar) check_same_device(op, {{"input", target}, {"values", values.tensor()}});
   }
-  if (choosers.empty()) return write_all(op, view, values, accumulate);
-  if (choosers.size() == 1 && choosers[0].is_mask() && (!values.is_tensor() || values.tensor().numel() == 1)) {
-    return write_through_mask(op, view, choosers[0], values, accumulate);
+  if (tensor_indices.empty()) return write_all(op, view, values, accumulate);
+  if (tensor_indices.size() == 1 && tensor_indices[0].is_mask() &&
+      (!values.is_tensor() || values.tensor().numel() == 1)) {
+    return write_through_mask(op, view, tensor_indices[0], values, accumulate);
   }
-  const auto [positions, selection] = select_with(op, choosers, view);
+  const auto [positions, selection] = select_with(op, tensor_indices, view);
   const Tensor source = values.is_tensor() ? fitted(op, values.tensor(), selection.shape) : Tensor();
   put(view, positions, selection, values.is_tensor() ? TensorOrScalar(source) : values,
       accumulate ? Combine::add : Combine::assign, true);

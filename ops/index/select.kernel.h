@@ -85,7 +85,7 @@ struct Positions {
 };
 
 /// A team's share of a selection is one tile.
-struct Walk {
+struct SelectionWalk {
   static constexpr int team_size = 256;
   static constexpr int batch = 4;
   static constexpr int tile = team_size * batch;
@@ -149,7 +149,7 @@ template <class T, int Width>
 struct Take {
   static constexpr const char* header = "reel/ops/index/select.kernel.h";
   using Moved = Bundle<T, Width>;
-  Walk walk;
+  SelectionWalk walk;
 
   void operator()(Team team, const View<const T>& table, const View<const int64_t>& wide,
                   const View<const int32_t>& narrow, const View<T>& values, IndexGuard guard) const {
@@ -164,7 +164,7 @@ template <class T, int Width>
 struct Assign {
   static constexpr const char* header = "reel/ops/index/select.kernel.h";
   using Moved = Bundle<T, Width>;
-  Walk walk;
+  SelectionWalk walk;
 
   void operator()(Team team, const View<T>& table, const View<const int64_t>& wide, const View<const int32_t>& narrow,
                   const View<const T>& values, IndexGuard guard) const {
@@ -181,7 +181,7 @@ struct Assign {
 template <class T>
 struct Accumulate {
   static constexpr const char* header = "reel/ops/index/select.kernel.h";
-  Walk walk;
+  SelectionWalk walk;
 
   void operator()(Team team, const View<Math<T>>& table, const View<const int64_t>& wide,
                   const View<const int32_t>& narrow, const View<const T>& values, IndexGuard guard) const {
@@ -197,7 +197,7 @@ struct Accumulate {
 /// Turns positions into offsets in the table, and those that are not admitted into -1.
 struct Locate {
   static constexpr const char* header = "reel/ops/index/select.kernel.h";
-  Walk walk;
+  SelectionWalk walk;
   ViewLayout indexed;
 
   void operator()(int64_t item, const View<const int64_t>& wide, const View<const int32_t>& narrow,

@@ -47,9 +47,9 @@ Space space_of(const char* op, const Axes& axes) {
 }
 
 /// A selection, bound to the strides of its operands.
-class Transfer {
+class BoundSelection {
  public:
-  Transfer(const Tensor& table, const Tensor& positions, const Selection& selection, const Tensor& values)
+  BoundSelection(const Tensor& table, const Tensor& positions, const Selection& selection, const Tensor& values)
       : selection_(selection), table_(table), values_(values) {
     const Strides value_strides = broadcast_strides(layout_of(values), selection.shape);
     for (size_t d = 0; d < selection.shape.size(); ++d) {
@@ -68,7 +68,7 @@ class Transfer {
   void assign() { move<Assign>({.serial = !selection_.distinct, .partial = true}); }
 
   void accumulate() {
-    const Walk walk = direct_walk();
+    const SelectionWalk walk = direct_walk();
     dispatch_all(values_.dtype(), [&]<class T>() {
       launch_walk(Accumulate<T>{walk}, {.serial = !selection_.distinct, .partial = true});
     });
@@ -131,7 +131,7 @@ class Transfer {
   }
 
   /// The kernels multiply a position by one stride. If that will not do, the positions become offsets first.
-  Walk direct_walk() {
+  SelectionWalk direct_walk() {
     if (indexed_.rank > 1) {
       Axes varying;
       Shape shape;
@@ -146,7 +146,7 @@ class Transfer {
   }
 
   /// Changes `walk` to move `width` neighbours at a time, if all of them are aligned.
-  [[nodiscard]] bool bundle(Walk& walk, int64_t width) const {
+  [[nodiscard]] bool bundle(SelectionWalk& walk, int64_t width) const {
     const Axis& inner = walk.space.axes[0];
     if (inner.stride.position != 0 || inner.stride.table != 1 || inner.stride.value != 1) return false;
     if (reads(table_).alignment() < bundle_bytes || reads(values_).alignment() < bundle_bytes) return false;
@@ -164,7 +164,7 @@ class Transfer {
 
   template <template <class, int> class Kernel>
   void move(Writes writes) {
-    Walk walk = direct_walk();
+    SelectionWalk walk = direct_walk();
     dispatch_by_size(table_.dtype(), [&]<class T>() {
       constexpr int width = bundle_bytes / sizeof(T);
       if (bundle(walk, width)) {
@@ -177,9 +177,9 @@ class Transfer {
 
   template <class Kernel>
   void launch_walk(const Kernel& kernel, Writes writes) const {
-    const KernelShape shape{selection_.op,  ceil_div(kernel.walk.space.count, Walk::tile),
-                            4 * Walk::tile, Walk::team_size,
-                            writes.serial,  writes.partial};
+    const KernelShape shape{selection_.op,           ceil_div(kernel.walk.space.count, SelectionWalk::tile),
+                            4 * SelectionWalk::tile, SelectionWalk::team_size,
+                            writes.serial,           writes.partial};
     launch_kernel(shape, kernel, table_, wide_, narrow_, values_, IndexGuard{});
   }
 
@@ -203,7 +203,7 @@ bool order_matters(const Selection& selection, const Tensor& values, Combine com
 
 Tensor take_values(const Tensor& table, const Tensor& positions, const Selection& selection) {
   Tensor values = allocate(selection.shape, table.dtype(), table.device());
-  if (values.numel() > 0) Transfer(table, positions, selection, values).take();
+  if (values.numel() > 0) BoundSelection(table, positions, selection, values).take();
   return values;
 }
 
@@ -212,16 +212,16 @@ void put_values(const Tensor& table, const Tensor& positions, const Selection& s
   if (selection.shape.numel() == 0) return;
   if (combine == Combine::multiply ||
       (are_deterministic_algorithms_enabled() && order_matters(selection, values, combine))) {
-    Transfer(table, positions, selection, values).fold_in_order(combine);
+    BoundSelection(table, positions, selection, values).fold_in_order(combine);
   } else if (combine == Combine::assign) {
-    Transfer(table, positions, selection, values).assign();
+    BoundSelection(table, positions, selection, values).assign();
   } else if (is_half(table.dtype())) {
     const Tensor sums = allocate_like(table, float32);
     copy_into(sums, table);
-    Transfer(sums, positions, selection, values).accumulate();
+    BoundSelection(sums, positions, selection, values).accumulate();
     copy_into(table, sums);
   } else {
-    Transfer(table, positions, selection, values).accumulate();
+    BoundSelection(table, positions, selection, values).accumulate();
   }
 }
 

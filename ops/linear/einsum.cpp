@@ -15,7 +15,7 @@ constexpr std::string_view op = "einsum";
 /// A letter's label is its code. The dimensions under "..." count down from -1, from the right.
 using Labels = Shape;
 
-struct Term {
+struct LabelledTensor {
   Tensor tensor;
   Labels labels;
 };
@@ -71,12 +71,12 @@ struct Subscripts {
   }
 };
 
-std::vector<Term> parse_operands(std::string_view equation, const TensorList& operands) {
+std::vector<LabelledTensor> parse_operands(std::string_view equation, const TensorList& operands) {
   std::string_view rest = equation.substr(0, equation.find("->"));
   const auto count = static_cast<size_t>(std::count(rest.begin(), rest.end(), ',')) + 1;
   if (count != operands.size()) fail(op, "\"{}\" has {} operands, but {} were given", equation, count, operands.size());
 
-  std::vector<Term> terms;
+  std::vector<LabelledTensor> terms;
   for (const Tensor& operand : operands) {
     detail::check_defined(op, "an operand", operand);
     detail::check_same_device(op, {{"the first operand", operands[0]}, {"another", operand}});
@@ -93,9 +93,9 @@ std::vector<Term> parse_operands(std::string_view equation, const TensorList& op
   return terms;
 }
 
-Labels parse_result(std::string_view equation, const std::vector<Term>& terms) {
+Labels parse_result(std::string_view equation, const std::vector<LabelledTensor>& terms) {
   Labels all;
-  for (const Term& term : terms) all = all + term.labels;
+  for (const LabelledTensor& term : terms) all = all + term.labels;
   std::sort(all.begin(), all.end());
   const int64_t unnamed = all.empty() ? 0 : std::max<int64_t>(0, -all[0]);
 
@@ -118,7 +118,7 @@ Labels parse_result(std::string_view equation, const std::vector<Term>& terms) {
 }
 
 /// Leaves each label once, by taking diagonals.
-void merge_repeats(Term& term) {
+void merge_repeats(LabelledTensor& term) {
   for (size_t second = 1; second < term.labels.size(); ++second) {
     const int64_t label = term.labels[second];
     const int64_t first = position(term.labels, label);
@@ -134,12 +134,12 @@ void merge_repeats(Term& term) {
 }
 
 /// A dimension that broadcasts is as good as absent. Afterwards each label has one size.
-void drop_broadcast_dimensions(std::vector<Term>& terms) {
-  for (Term& term : terms) {
+void drop_broadcast_dimensions(std::vector<LabelledTensor>& terms) {
+  for (LabelledTensor& term : terms) {
     for (auto d = static_cast<int64_t>(term.labels.size()); d-- > 0;) {
       const int64_t label = term.labels.begin()[d];
       const int64_t size = term.tensor.size(d);
-      for (const Term& other : terms) {
+      for (const LabelledTensor& other : terms) {
         const int64_t other_size = has(other.labels, label) ? other.tensor.size(position(other.labels, label)) : 1;
         if (other_size == 1 || other_size == size) continue;
         if (size != 1) fail(op, "{} has size {} in one operand and {} in another", name_of(label), size, other_size);
@@ -152,29 +152,29 @@ void drop_broadcast_dimensions(std::vector<Term>& terms) {
 }
 
 /// The sum over all labels that are not `kept`.
-Term summed(const Term& term, const Labels& kept, std::optional<DType> dtype) {
+LabelledTensor summed(const LabelledTensor& term, const Labels& kept, std::optional<DType> dtype) {
   Dims dims;
   for (const int64_t label : filtered(term.labels, kept, false)) dims.push_back(position(term.labels, label));
   if (dims.empty()) return term;
   return {term.tensor.sum(dims, {.dtype = dtype}), filtered(term.labels, kept, true)};
 }
 
-Tensor permuted(const Term& term, const Labels& order) {
+Tensor permuted(const LabelledTensor& term, const Labels& order) {
   Dims dims;
   for (const int64_t label : order) dims.push_back(position(term.labels, label));
   return term.tensor.permute(dims);
 }
 
-Shape sizes(const Term& term, const Labels& labels) {
+Shape sizes(const LabelledTensor& term, const Labels& labels) {
   Shape result;
   for (const int64_t label : labels) result.push_back(term.tensor.size(position(term.labels, label)));
   return result;
 }
 
 /// The product of two terms, summed over all labels that are not `kept`: one batched matrix product.
-Term contract(const Term& first, const Term& second, const Labels& kept) {
-  const Term a = summed(first, kept + second.labels, first.tensor.dtype());
-  const Term b = summed(second, kept + first.labels, second.tensor.dtype());
+LabelledTensor contract(const LabelledTensor& first, const LabelledTensor& second, const Labels& kept) {
+  const LabelledTensor a = summed(first, kept + second.labels, first.tensor.dtype());
+  const LabelledTensor b = summed(second, kept + first.labels, second.tensor.dtype());
   const Labels shared = filtered(a.labels, b.labels, true);
   const Labels batch = filtered(shared, kept, true);
   const Labels inner = filtered(shared, kept, false);
@@ -196,12 +196,12 @@ Term contract(const Term& first, const Term& second, const Labels& kept) {
 }  // namespace
 
 Tensor einsum(std::string_view equation, const TensorList& operands) {
-  std::vector<Term> terms = parse_operands(equation, operands);
+  std::vector<LabelledTensor> terms = parse_operands(equation, operands);
   const Labels wanted = parse_result(equation, terms);
-  for (Term& term : terms) merge_repeats(term);
+  for (LabelledTensor& term : terms) merge_repeats(term);
   drop_broadcast_dimensions(terms);
 
-  Term result = terms[0];
+  LabelledTensor result = terms[0];
   for (size_t next = 1; next < terms.size(); ++next) {
     Labels kept = wanted;
     for (size_t later = next + 1; later < terms.size(); ++later) kept = kept + terms[later].labels;

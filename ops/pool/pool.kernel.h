@@ -8,9 +8,9 @@
 namespace reel::detail {
 
 /// Each backward pass is the transpose of the forward pass before it. `select` reads the elements that `max` chose.
-/// `mend_max` adds the codes to maxima that a vendor has found, and corrects those that are the lowest finite number
+/// `correct_max` adds the codes to maxima that a vendor has found, and corrects those that are the lowest finite number
 /// where a window holds only −∞.
-enum class PoolPass : uint8_t { max, mend_max, select, max_backward, average, average_backward };
+enum class PoolPass : uint8_t { max, correct_max, select, max_backward, average, average_backward };
 
 constexpr bool is_backward(PoolPass pass) {
   return pass == PoolPass::max_backward || pass == PoolPass::average_backward;
@@ -70,7 +70,7 @@ class Pooling {
     if constexpr (pass == PoolPass::max) {
       const Codes winners = find_maxima(place, source, results);
       if (codes != nullptr) winners.store(codes + item * N);
-    } else if constexpr (pass == PoolPass::mend_max) {
+    } else if constexpr (pass == PoolPass::correct_max) {
       const bool is_wrong = may_stand_for_infinity(Values::load(target + item * N));
       if (!is_wrong && codes == nullptr) return;
       const Codes winners = find_maxima(place, source, results);

@@ -3,8 +3,8 @@
 namespace reel::detail {
 
 const char* Pool::name() const {
-  constexpr const char* names[] = {"max_pool",          "max_pool_mend", "max_pool_select",
-                                   "max_pool_backward", "avg_pool",      "avg_pool_backward"};
+  constexpr const char* names[] = {"max_pool",          "max_pool_correct", "max_pool_select",
+                                   "max_pool_backward", "avg_pool",         "avg_pool_backward"};
   return names[static_cast<int>(pass)];
 }
 

@@ -18,7 +18,7 @@
 namespace reel {
 
 using namespace detail;
-using sampler::Law;
+using sampler::Distribution;
 
 namespace {
 
@@ -31,12 +31,13 @@ Tensor canvas_for(const Tensor& target, DType dtype) {
   return target.dtype() == dtype && target.is_contiguous() ? target : allocate(target.shape(), dtype, target.device());
 }
 
-Tensor standard_samples(std::string_view op, Law law, const Tensor& target, const std::optional<Generator>& generator) {
+Tensor standard_samples(std::string_view op, Distribution distribution, const Tensor& target,
+                        const std::optional<Generator>& generator) {
   if (!target.is_floating_point())
     fail(op, "needs a floating-point dtype, not {}; randint draws integers", target.dtype());
   Tensor samples = canvas_for(target, float32);
   const RandomDraw words = draw(generator);
-  if (samples.numel() > 0) launch(Sample(law), {writes(samples)}, {words.seed, words.offset});
+  if (samples.numel() > 0) launch(Sample(distribution), {writes(samples)}, {words.seed, words.offset});
   return samples;
 }
 
@@ -57,7 +58,7 @@ Tensor fill_uniform(std::string_view op, Tensor target, const UniformOptions& op
     fail(op, "from {} and to {} must be in order, and their distance finite in {}", options.from, options.to,
          target.dtype());
   }
-  const Tensor samples = standard_samples(op, Law::uniform, target, options.generator);
+  const Tensor samples = standard_samples(op, Distribution::uniform, target, options.generator);
   if (!samples.is_same(target) || options.from != 0 || options.to != 1) {
     const double highest = std::max(options.from, just_below(options.to, target.dtype()));
     evaluate_into({target}, stretch, {samples, options.from, width, highest}, {.dtype = target.dtype()});
@@ -76,7 +77,7 @@ void check_deviation(std::string_view op, double std) {
 
 Tensor fill_normal(std::string_view op, Tensor target, const NormalOptions& options) {
   check_deviation(op, options.std);
-  const Tensor samples = standard_samples(op, Law::normal, target, options.generator);
+  const Tensor samples = standard_samples(op, Distribution::normal, target, options.generator);
   if (!samples.is_same(target) || options.mean != 0 || options.std != 1) {
     scale_normal(target, samples, options.mean, options.std);
   }
@@ -213,7 +214,7 @@ Tensor normal(const TensorOrScalar& mean, const TensorOrScalar& std, const Gener
   }
   Tensor result = allocate(broadcast_shapes("normal", first.shape(), second.shape()), promoted_dtype({mean, std}),
                            first.is_cuda() ? first.device() : second.device());
-  scale_normal(result, standard_samples("normal", Law::normal, result, options.generator), mean, std);
+  scale_normal(result, standard_samples("normal", Distribution::normal, result, options.generator), mean, std);
   return result;
 }
 

@@ -9,7 +9,7 @@
 // on the CPU, and with every product rounded on its own they give the same bits there as on the GPU.
 namespace reel::detail::sampler {
 
-enum class Law : uint8_t { uniform, normal };
+enum class Distribution : uint8_t { uniform, normal };
 
 /// A product that nvcc does not fuse with the sum that follows.
 REEL_HOST_DEVICE inline float times(float a, float b) {
@@ -55,9 +55,9 @@ REEL_HOST_DEVICE inline Pair normal_pair(uint32_t radial, uint32_t angular) {
 }
 
 /// The samples that two neighbouring words stand for.
-template <Law law>
+template <Distribution distribution>
 REEL_HOST_DEVICE inline Pair sample(uint32_t first, uint32_t second) {
-  if constexpr (law == Law::normal) {
+  if constexpr (distribution == Distribution::normal) {
     return normal_pair(first, second);
   } else {
     return {unit_interval(first), unit_interval(second)};

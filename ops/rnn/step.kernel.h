@@ -78,7 +78,7 @@ struct Step {
 };
 
 template <class T>
-struct StepBack {
+struct StepBackward {
   static constexpr const char* header = "reel/ops/rnn/step.kernel.h";
   using M = Math<T>;
   Cell cell;

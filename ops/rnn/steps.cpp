@@ -61,14 +61,14 @@ void recur_in_steps(const Spec& spec, const Sizes& sizes, const Recurrence& recu
 
   for (int64_t step = sizes.steps - 1; step >= 0; --step) {
     if (projects) {
-      launch_step<StepBack>("rnn_step_backward", spec, Cell::identity, sizes, step, recurrence, none, none, none,
-                            backward.d_output, backward.dh, none, backward.d_projected, none, d_projected);
+      launch_step<StepBackward>("rnn_step_backward", spec, Cell::identity, sizes, step, recurrence, none, none, none,
+                                backward.d_output, backward.dh, none, backward.d_projected, none, d_projected);
       gemm_into(d_unprojected, d_projected, recurrence.weight_hr);
     }
-    launch_step<StepBack>("rnn_step_backward", spec, spec.cell, sizes, step, recurrence, recurrence.gates,
-                          recurrence.old_h, recurrence.extra, projects ? none : backward.d_output,
-                          projects ? d_unprojected : backward.dh, backward.dc, backward.d_gates,
-                          backward.d_hidden_gates, d_recurrent);
+    launch_step<StepBackward>("rnn_step_backward", spec, spec.cell, sizes, step, recurrence, recurrence.gates,
+                              recurrence.old_h, recurrence.extra, projects ? none : backward.d_output,
+                              projects ? d_unprojected : backward.dh, backward.dc, backward.d_gates,
+                              backward.d_hidden_gates, d_recurrent);
     gemm_into(backward.dh, d_recurrent, recurrence.weight_hh, {.beta = 1});
   }
 }

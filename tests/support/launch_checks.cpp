@@ -88,7 +88,7 @@ void OverrunCheck::on_launch(const detail::Launch& launch) {
 int compile_for_gpu(const detail::Primitive& primitive, detail::Operands operands) {
   const detail::Node node = detail::lower(primitive, uses_of(operands), Device::cuda());
   int built = 0;
-  for (const detail::Kernel* kernel : kernels_for(node)) built += !kernel->is_vendors && kernel->build(node) ? 1 : 0;
+  for (const detail::Kernel* kernel : kernels_for(node)) built += !kernel->calls_vendor && kernel->build(node) ? 1 : 0;
   return built;
 }
 

@@ -92,7 +92,7 @@ class CudnnActivation final : public PrimitiveOf<CudnnActivation> {
 };
 
 const Register<CudnnActivation> kernel(
-    {.name = "cudnn", .platform = Platform::cuda, .is_vendors = true, .build = prepare_core<CudnnActivation>});
+    {.name = "cudnn", .platform = Platform::cuda, .calls_vendor = true, .build = prepare_core<CudnnActivation>});
 
 Tensor cudnn_activation(Activation kind, const Tensor& input) {
   const Layout& layout = layout_of(input);

@@ -80,7 +80,7 @@ PlanPtr build(const Node& node) {
 
 const Register<FusedAttention> kernel({.name = "cudnn",
                                        .platform = Platform::cuda,
-                                       .is_vendors = true,
+                                       .calls_vendor = true,
                                        .accepts_stores = accepts_stores,
                                        .build = build});
 

@@ -10,7 +10,7 @@ namespace reel::detail::cuda {
 namespace {
 
 namespace fe = cudnn_frontend;
-using Node = std::shared_ptr<fe::graph::Tensor_attributes>;
+using GraphTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 using Slot = AttentionProblem::Slot;
 using enum AttentionProblem::Slot;
 
@@ -62,12 +62,12 @@ class FrontendGraph final : public AttentionGraph {
         .set_data_type(type_of(slot));
   }
 
-  Node given(Slot slot) {
+  GraphTensor given(Slot slot) {
     fe::graph::Tensor_attributes tensor;
     return graph_.tensor(bind(tensor, slot));
   }
 
-  void deliver(const Node& result, Slot slot) { bind(*result, slot).set_output(true); }
+  void deliver(const GraphTensor& result, Slot slot) { bind(*result, slot).set_output(true); }
 
   /// What both passes must agree on.
   template <class Attributes>

@@ -157,7 +157,7 @@ void fill_seed(const Tensors& tensors) {
 }
 
 /// bool [batch or 1, heads or 1, queries, 1]: whether a query sees no key. Undefined if none can be blind.
-Tensor blind_queries(const Tensors& tensors, const Visibility& seen) {
+Tensor fully_masked_queries(const Tensors& tensors, const Visibility& seen) {
   if (tensors[bias].defined()) {
     static const Formula by_bias("attention blind rows", [](Value term) { return max_of(term) == minus_infinity; });
     return evaluate(by_bias, {tensors[bias]}, {.over = {3}, .outputs = {{Per::row, bool_}}});
@@ -177,11 +177,11 @@ Tensor blind_queries(const Tensors& tensors, const Visibility& seen) {
 }
 
 /// cuDNN promises nothing for a blind query. A huge sum gives it weights of 0 in the backward pass.
-void clear_blind_rows(const Tensors& tensors, const Tensor& blind) {
+void clear_masked_rows(const Tensors& tensors, const Tensor& masked) {
   static const Formula replace("attention clear",
-                               [](Value x, Value is_blind, Value by) { return where(is_blind, by, x); });
-  evaluate_into({tensors[out]}, replace, {tensors[out], blind, 0});
-  if (tensors[statistics].defined()) evaluate_into({tensors[statistics]}, replace, {tensors[statistics], blind, 1e30});
+                               [](Value x, Value is_fully_masked, Value by) { return where(is_fully_masked, by, x); });
+  evaluate_into({tensors[out]}, replace, {tensors[out], masked, 0});
+  if (tensors[statistics].defined()) evaluate_into({tensors[statistics]}, replace, {tensors[statistics], masked, 1e30});
 }
 
 /// Nor does it promise to write the gradients of padding.
@@ -247,7 +247,7 @@ Tensor fused_attention(const AttentionCall& call) {
   if (problem.has(key_lengths)) fill_lengths(tensors, seen);
   if (problem.has(seed)) fill_seed(tensors);
   launch_pass(problem, AttentionPass::forward, tensors);
-  if (const Tensor blind = blind_queries(tensors, seen); blind.defined()) clear_blind_rows(tensors, blind);
+  if (const Tensor masked = fully_masked_queries(tensors, seen); masked.defined()) clear_masked_rows(tensors, masked);
 
   Tensor output = autograd::record({.name = attention_op,
                                     .inputs = {tensors[query], tensors[key], tensors[value], tensors[bias]},

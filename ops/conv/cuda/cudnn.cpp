@@ -313,7 +313,7 @@ std::vector<gpu::ConvCandidate> list_algorithms(const Convolution& convolution, 
 
 const Register<Convolution> kernel({.name = "cudnn",
                                     .platform = Platform::cuda,
-                                    .is_vendors = true,
+                                    .calls_vendor = true,
                                     .accepts_stores = accepts_stores,
                                     .build = build});
 const ConvListing::Registration listing(list_conv_algorithms, Tier::preferred, list_algorithms);

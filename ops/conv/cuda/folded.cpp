@@ -25,9 +25,9 @@ class FoldKernel {
         std::max(plain.shape().numel(), array.layout.shape.numel()) + how.channels * (how.padding[2] + how.phases[2]);
     kernel_ = FoldFunction(
         {"reel/ops/conv/cuda/kernels.cuh",
-         fmt::format("convolution_fold<uint{}_t, {}, How, {}>", 8 * element_size(plain.dtype()),
+         fmt::format("convolution_fold<uint{}_t, {}, FoldConstant, {}>", 8 * element_size(plain.dtype()),
                      index_type_for(largest), unfolds),
-         fmt::format("struct How {{ static constexpr Fold value() {{ return {{{}, {}, {}, {}, {}}}; }} }};",
+         fmt::format("struct FoldConstant {{ static constexpr Fold value() {{ return {{{}, {}, {}, {}, {}}}; }} }};",
                      how.channels, how.folded_channels, triple_source(how.phases), triple_source(how.step),
                      triple_source(how.padding))});
   }

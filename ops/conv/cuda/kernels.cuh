@@ -18,9 +18,9 @@ __global__ void convolution_bias(int64_t items, Extent inner, Extent channels, T
   if (item < items) add_bias<T, N, channels_last>(item, inner, channels, data, bias);
 }
 
-template <class T, class Int, class How, bool unfolds>
+template <class T, class Int, class FoldConstant, bool unfolds>
 __global__ void convolution_fold(FoldShape shape, int64_t items, const T* __restrict__ source, T* __restrict__ target) {
-  constexpr Fold how = How::value();
+  constexpr Fold how = FoldConstant::value();
   const auto item = thread_number<Int>();
   if (item >= items) return;
   if constexpr (unfolds) {

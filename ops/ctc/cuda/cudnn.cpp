@@ -46,7 +46,7 @@ class CudnnCtc final : public PrimitiveOf<CudnnCtc> {
 };
 
 const Register<CudnnCtc> kernel(
-    {.name = "cudnn", .platform = Platform::cuda, .is_vendors = true, .build = prepare_core<CudnnCtc>});
+    {.name = "cudnn", .platform = Platform::cuda, .calls_vendor = true, .build = prepare_core<CudnnCtc>});
 
 /// The targets one after another, or nothing unless cuDNN can take each. It reads out of bounds if a target does not
 /// fit its input, and only the host can rule that out without a wait.

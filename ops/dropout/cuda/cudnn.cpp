@@ -61,7 +61,7 @@ class CudnnDropout final : public PrimitiveOf<CudnnDropout> {
 };
 
 const Register<CudnnDropout> kernel(
-    {.name = "cudnn", .platform = Platform::cuda, .is_vendors = true, .build = prepare_core<CudnnDropout>});
+    {.name = "cudnn", .platform = Platform::cuda, .calls_vendor = true, .build = prepare_core<CudnnDropout>});
 
 /// The state of cuDNN's generator on one GPU, and the draw that last used it.
 struct VendorGenerator {

@@ -336,7 +336,7 @@ PlanPtr build(const Node& node) {
 
 const Register<MatrixProduct> kernel({.name = "cublas",
                                       .platform = Platform::cuda,
-                                      .is_vendors = true,
+                                      .calls_vendor = true,
                                       .accepts_stores = accepts_stores,
                                       .build = build});
 

@@ -49,7 +49,7 @@ PlanPtr build(const Node& node) {
 const Register<Lrn> kernel({.name = "cudnn",
                             .platform = Platform::cuda,
                             .tier = Tier::on_request,
-                            .is_vendors = true,
+                            .calls_vendor = true,
                             .accepts = accepts,
                             .build = build});
 

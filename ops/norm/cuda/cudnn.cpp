@@ -70,7 +70,7 @@ class CudnnBatchNorm final : public PrimitiveOf<CudnnBatchNorm> {
 };
 
 const Register<CudnnBatchNorm> kernel(
-    {.name = "cudnn", .platform = Platform::cuda, .is_vendors = true, .build = prepare_core<CudnnBatchNorm>});
+    {.name = "cudnn", .platform = Platform::cuda, .calls_vendor = true, .build = prepare_core<CudnnBatchNorm>});
 
 Tensor new_parameter(const Normalization& norm, Device device) {
   return allocate(norm.parameters, math_dtype(norm.dtype), device);

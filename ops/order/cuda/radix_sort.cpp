@@ -22,7 +22,7 @@ PlanPtr build(const Node& node) {
   });
 }
 
-const Register<RadixSort> kernel({.name = "cub", .platform = Platform::cuda, .is_vendors = true, .build = build});
+const Register<RadixSort> kernel({.name = "cub", .platform = Platform::cuda, .calls_vendor = true, .build = build});
 
 }  // namespace
 }  // namespace reel::detail

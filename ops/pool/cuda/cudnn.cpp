@@ -63,11 +63,11 @@ PlanPtr build(const Node& node) {
   const DType dtype = operands[0].dtype();
   cuda::cudnn();
   // cuDNN gives no codes, and misses a maximum of −∞.
-  const Pool mending(PoolPass::mend_max, pool.window, pool.format);
-  const std::shared_ptr<const Plan> mend =
-      pool.pass == PoolPass::max ? plan_for(mending, operands, node.device) : nullptr;
+  const Pool correcting(PoolPass::correct_max, pool.window, pool.format);
+  const std::shared_ptr<const Plan> correction =
+      pool.pass == PoolPass::max ? plan_for(correcting, operands, node.device) : nullptr;
   return make_plan("cudnn", 0,
-                   [dtype, mend, pass = pool.pass, window = describe_window(pool),
+                   [dtype, correction, pass = pool.pass, window = describe_window(pool),
                     input = describe_tensor(pool, pool.input(operands), dtype),
                     output = describe_tensor(pool, pool.output(operands), dtype)](const Run& run) {
                      cudnnHandle_t handle = cuda::cudnn(cuda::stream_of(run));
@@ -83,14 +83,14 @@ PlanPtr build(const Node& node) {
                      cuda::check(cudnnPoolingForward(handle, window, cuda::one(dtype), input, run.data[0],
                                                      cuda::zero(dtype), output, run.data[1]),
                                  "cudnnPoolingForward");
-                     if (mend) mend->run(run);
+                     if (correction) correction->run(run);
                    });
 }
 
 const Register<Pool> kernel({.name = "cudnn",
                              .platform = Platform::cuda,
                              .tier = Tier::on_request,
-                             .is_vendors = true,
+                             .calls_vendor = true,
                              .accepts = accepts,
                              .build = build});
 

@@ -214,7 +214,7 @@ class CudnnRnn final : public PrimitiveOf<CudnnRnn> {
 };
 
 const Register<CudnnRnn> kernel(
-    {.name = "cudnn", .platform = Platform::cuda, .is_vendors = true, .build = prepare_core<CudnnRnn>});
+    {.name = "cudnn", .platform = Platform::cuda, .calls_vendor = true, .build = prepare_core<CudnnRnn>});
 
 /// Contiguous and 16-byte aligned, as cuDNN needs.
 Tensor dense(const Tensor& tensor) {

@@ -18,7 +18,7 @@ constexpr int64_t warps = 8;
 constexpr int64_t most_portions = 3;
 
 /// How a recurrence is spread over the GPU, in PersistentProduct's terms.
-struct Tiling {
+struct PersistentTiling {
   int64_t slices;
   int64_t groups;  ///< of each direction
   int64_t tiles;
@@ -28,7 +28,8 @@ struct Tiling {
 };
 
 /// As many groups as there are multiprocessors for, since a step takes longer the more sequences a block has.
-std::optional<Tiling> find_tiling(const Spec& spec, int64_t hidden, int64_t batch, DType dtype, bool back) {
+std::optional<PersistentTiling> find_tiling(const Spec& spec, int64_t hidden, int64_t batch, DType dtype,
+                                            bool is_backward) {
   const cuda::Properties& gpu = cuda::properties();
   const int64_t slices = ceil_div(hidden, 16);
   const int64_t most_groups = gpu.multiprocessors / (spec.directions * slices);
@@ -37,18 +38,18 @@ std::optional<Tiling> find_tiling(const Spec& spec, int64_t hidden, int64_t batc
   if (tiles > 8) return {};
 
   const int64_t gates = gate_count(spec.cell);
-  const int64_t outputs = back ? 1 : gates;
-  const int64_t chunks = ceil_div((back ? gates : 1) * slices * 16 * element_size(dtype), 64);
+  const int64_t outputs = is_backward ? 1 : gates;
+  const int64_t chunks = ceil_div((is_backward ? gates : 1) * slices * 16 * element_size(dtype), 64);
   // A thread has 255 registers. What else it keeps grows with the tiles, and a held chunk takes 8 for each output.
   const int64_t spare_registers = std::max<int64_t>(0, 112 - 24 * tiles);
   const int64_t held = std::min(ceil_div(chunks, warps), spare_registers / (8 * outputs));
   const int64_t shared_bytes = outputs * (512 * warps * tiles + 1024 * std::max<int64_t>(0, chunks - held * warps));
   if (shared_bytes > gpu.shared_memory_per_block) return {};
-  return Tiling{slices, ceil_div(batch, 8 * tiles), tiles, chunks, held, shared_bytes};
+  return PersistentTiling{slices, ceil_div(batch, 8 * tiles), tiles, chunks, held, shared_bytes};
 }
 
 /// Nothing if the layer does not suit the kernel.
-std::optional<Tiling> tiling_for(const Node& node) {
+std::optional<PersistentTiling> tiling_for(const Node& node) {
   const auto& call = node.core_as<PersistentRecurrence>();
   const Sizes& sizes = call.sizes;
   const DType dtype = node.operands[1].dtype();
@@ -64,7 +65,7 @@ std::optional<Tiling> tiling_for(const Node& node) {
 }
 
 PlanPtr build(const Node& node) {
-  const std::optional<Tiling> tiling = tiling_for(node);
+  const std::optional<PersistentTiling> tiling = tiling_for(node);
   if (!tiling) return nullptr;
   const auto& call = node.core_as<PersistentRecurrence>();
   const cuda::Function<Clip, StepShape, Portion, Views> function(

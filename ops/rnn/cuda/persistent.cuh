@@ -3,7 +3,7 @@
 #include "reel/ops/rnn/cuda/persistent_product.cuh"
 #include "reel/ops/rnn/step.kernel.h"
 
-// A whole recurrence in one kernel, with the operands of Step and StepBack. The state stays in registers. Each step
+// A whole recurrence in one kernel, with the operands of Step and StepBackward. The state stays in registers. Each step
 // loads what it needs before it waits for its group, and stores only after it has published: the wait hides both.
 namespace reel::detail::rnn {
 
@@ -177,12 +177,12 @@ void persistent_backward(Clip clip, StepShape shape, Portion portion, const View
   }
 }
 
-template <class T, int Kind, bool Back, int Slices, int Tiles, int Held>
+template <class T, int Kind, bool IsBackward, int Slices, int Tiles, int Held>
 __global__ void __launch_bounds__(256, 1)
     persistent(Clip clip, StepShape shape, Portion portion, const __grid_constant__ Views views) {
-  using Product = PersistentProduct<T, Cell(Kind), Back, Slices, Tiles, Held>;
+  using Product = PersistentProduct<T, Cell(Kind), IsBackward, Slices, Tiles, Held>;
   const auto& v = views.all;
-  if constexpr (Back) {
+  if constexpr (IsBackward) {
     persistent_backward<Product, T>(clip, shape, portion, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8], v[9]);
   } else {
     persistent_forward<Product, T>(clip, shape, portion, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8], v[9]);

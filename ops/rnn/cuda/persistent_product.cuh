@@ -35,17 +35,17 @@ T rounded(float value) {
   }
 }
 
-/// Forward it takes the state to the gates, and `Back` the gates' gradients to that of the state.
+/// Forward it takes the state to the gates, and `IsBackward` the gates' gradients to that of the state.
 /// Each warp holds its first `Held` chunks of weights in registers. The launch has 256 threads, and a block for each
 /// direction, group and slice.
-template <class T, Cell Kind, bool Back, int Slices, int Tiles, int Held>
+template <class T, Cell Kind, bool IsBackward, int Slices, int Tiles, int Held>
 class PersistentProduct {
  public:
   using Element = T;
   static constexpr Cell cell = Kind;
   static constexpr int gates = gate_count(Kind);
-  static constexpr int inputs = Back ? gates : 1;
-  static constexpr int outputs = Back ? 1 : gates;
+  static constexpr int inputs = IsBackward ? gates : 1;
+  static constexpr int outputs = IsBackward ? 1 : gates;
   /// A thread looks after one unit of this many sequences.
   static constexpr int shares = (Tiles + 1) / 2;
 
@@ -173,8 +173,8 @@ class PersistentProduct {
       const int k = chunk * chunk_length + (lane() % 4 * 4 + part / outputs * 2 + word / 2) * per_word + i % per_word;
       float weight = 0;
       if (row < hidden_ && k % width < hidden_ && k / width < inputs) {
-        weight = Back ? weights(direction, k / width * hidden_ + k % width, row)
-                      : weights(direction, part % outputs * hidden_ + row, k);
+        weight = IsBackward ? weights(direction, k / width * hidden_ + k % width, row)
+                            : weights(direction, part % outputs * hidden_ + row, k);
       }
       elements[i] = rounded<T>(weight);
     }

@@ -68,7 +68,7 @@ class CudnnSoftmax final : public PrimitiveOf<CudnnSoftmax> {
 };
 
 const Register<CudnnSoftmax> kernel(
-    {.name = "cudnn", .platform = Platform::cuda, .is_vendors = true, .build = prepare_core<CudnnSoftmax>});
+    {.name = "cudnn", .platform = Platform::cuda, .calls_vendor = true, .build = prepare_core<CudnnSoftmax>});
 
 Tensor cudnn_softmax(const Tensor& given, DType dtype, const Dims& dims, bool logarithm, const Formula& gradient) {
   const Tensor input = given.to(dtype);
