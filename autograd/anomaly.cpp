@@ -59,7 +59,7 @@ void AnomalyCheck::check_results(std::span<const Tensor> results) const {
       fail(op_, "produced {} in its result {}, in the forward pass", fault == Fault::nan ? "NaN" : "an infinity",
            result.shape());
     }
-    // Data may hold NaN on purpose, until it meets the tape.
+    // Data may hold NaN on purpose, so it is reported only once a recorded op passes it on.
     if (fault == Fault::nan && is_recorded_) {
       fail(op_, "passed on NaN to its result {}, in the forward pass; an input held it already", result.shape());
     }

@@ -10,7 +10,7 @@ struct AnomalyOptions {
 
 /// While it lives, the first op of this thread that produces a NaN or an infinity, forward or backward, throws an Error
 /// that names it. An infinity that an op is given, as in `masked_fill(mask, -INFINITY)`, may be passed on.
-/// It waits for the device after each op, so it is for debugging.
+/// It synchronizes after each op, so it is for debugging.
 class DetectAnomaly {
  public:
   [[nodiscard]] explicit DetectAnomaly(const AnomalyOptions& options = {});

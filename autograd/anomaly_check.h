@@ -25,7 +25,7 @@ class AnomalyCheck {
   void check_gradient(size_t input, const Tensor& gradient) const;
 
  private:
-  /// The worst that a tensor holds.
+  /// Whether a tensor holds a NaN, an infinity or neither.
   enum class Fault : uint8_t { none, infinity, nan };
 
   [[nodiscard]] Fault fault_in(const Tensor& tensor) const;

@@ -121,7 +121,7 @@ class Application {
     return broadcast_view(value, step.input_shape(input));
   }
 
-  /// A gradient that is the same along a row counts for each element if the input varies.
+  /// A gradient with one value per row is broadcast along the row if the input varies along it.
   [[nodiscard]] Tensor widened(const Tensor& gradient, size_t input) const {
     return has(request_.varying_inputs, input) ? broadcast_view(gradient, shape_) : gradient;
   }
@@ -223,7 +223,7 @@ Tensor apply_in_place(const Tensor& target, const Formula& formula, const Inputs
     return target;
   }
   Application application(formula, inputs, {target}, how);
-  // What the backward pass needs of the target's memory is copied first. The version is the whole storage's.
+  // Saved inputs that share the target's storage are copied first, since the write raises that storage's version.
   Inputs kept = inputs;
   TensorList copies;
   copies.reserve(inputs.size());

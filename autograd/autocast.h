@@ -34,7 +34,8 @@ namespace detail {
 /// What an op does under Autocast. An op that names no policy keeps its inputs' dtypes.
 enum class Precision : uint8_t { keep, lower, full };
 
-/// The dtype in which an op with that policy treats an input of `dtype`. A formula needs no more than this.
+/// The dtype in which an op with that policy treats an input of `dtype`. A formula converts as it loads, so it needs
+/// only this, and no cast.
 DType autocast_dtype(Precision policy, DType dtype);
 /// `tensor` in that dtype, on the tape. An undefined tensor passes.
 Tensor autocast(Precision policy, const Tensor& tensor);

@@ -2,7 +2,7 @@
 
 #include "reel/tensor/tensor.h"
 
-// Going back and forth between a shape and the one that it broadcasts to.
+// Converting between a shape and the one that it broadcasts to.
 namespace reel::detail {
 
 /// The dimensions of `to` along which `from` is repeated.

@@ -27,7 +27,7 @@ struct Draw {
   Ref<ValueSource> offset_source;
 };
 
-/// Watches one call of the function.
+/// Observes one call of the function.
 class CallObserver final : public Observer {
  public:
   /// With `earlier` draws, the call gets those instead of new ones.
@@ -93,7 +93,7 @@ class CheckpointedCall final : public Checkpoint {
     }
     draws_ = std::move(call.draws);
     dependences_ = std::move(call.reads);
-    // What the function itself wrote is its state. Memory that nobody else holds cannot change.
+    // Memory that the function itself wrote, or that has no other owner, needs no check for later writes.
     std::erase_if(dependences_, [](const Dependence& read) { return has_changed(read) || read.storage->unique(); });
     for (const Entry::Saved& input : inputs->saved) {
       if (!input.data.defined()) continue;
@@ -147,7 +147,7 @@ class CheckpointedCall final : public Checkpoint {
     member.is_dropped = false;
   }
 
-  /// The inputs, with a history that leads nowhere. They are no leaves, since Autocast would keep a leaf's cast.
+  /// The inputs, with a dummy history. They must not be leaves, since Autocast would keep a leaf's cast.
   [[nodiscard]] TensorList fresh_inputs() const {
     const auto origin = make_ref<Entry>(op);
     origin->backward = [](const autograd::Backward& /*step*/) { return autograd::Grads(); };

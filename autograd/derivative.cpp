@@ -25,8 +25,8 @@ std::vector<bool> varying_terms(const Graph& graph, const std::function<bool(siz
   return varies;
 }
 
-/// Reverse mode over the formula's terms. The gradient of a term that is the same along a row is that of the one value,
-/// so what comes from varying terms is summed on the way.
+/// Reverse mode over the formula's terms. A term that is constant along a row has one gradient per row, so
+/// contributions from varying terms are summed over the row.
 std::vector<TermId> differentiate(const FormulaState& formula, const DerivativeRequest& request, Graph& graph) {
   const Graph& forward = formula.graph;
   const size_t outputs = forward.outputs.size();

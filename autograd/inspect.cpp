@@ -42,7 +42,7 @@ class Listing {
       check_defined(op, "an output", output);
       if (const TapeNode* node = node_of(edge_of(output))) nodes.emplace(node->sequence, node);
     }
-    // An entry's inputs come before it, so one sweep from the end finds them all.
+    // An entry's inputs come before it, so one scan from the end finds them all.
     for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
       if (next->second->is_leaf) continue;
       for (const Entry::Input& input : static_cast<const Entry*>(next->second)->inputs) {

@@ -22,7 +22,7 @@ struct GradientOwner final : RefCounted {
   Ref<Leaf> leaf = make_ref<Leaf>();
 };
 
-/// The tensor's Leaf, made if need be and fitted to its present form.
+/// The tensor's Leaf, created on first use and updated to its present shape, dtype and device.
 Leaf& holder_for(const Tensor& tensor) {
   if (!tensor.impl().gradient) tensor.impl().gradient = new GradientOwner;
   Leaf& leaf = *gradient_holder(tensor.impl());
@@ -159,7 +159,7 @@ void Tensor::retain_grad() const {
 
 HookHandle Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
   detail::TapeNode& node = detail::node_requiring_grad("register_hook", *this);
-  // A recording has only the hooks that it met.
+  // A recording replays only the hooks that existed when it was made.
   const bool is_lasting = node.is_leaf && !detail::is_recording();
   if (is_lasting) detail::invalidate_recordings();
   std::erase_if(node.hooks, [](const detail::Hook& other) { return other.function && !*other.function; });

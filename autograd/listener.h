@@ -8,13 +8,14 @@
 
 namespace reel::detail {
 
-/// Follows the backward passes that accumulate into leaves, on the thread that has listed it.
+/// Follows the backward passes that accumulate into leaves, on a thread whose `backward_listeners` has it. It is not an
+/// Observer, since it belongs to an object such as a DataParallel, and not to a scope.
 class BackwardListener {
  public:
   /// The leaves that a pass will reach, each with the number of gradients that it still awaits.
   using Awaited = std::unordered_map<const TapeNode*, int64_t>;
 
-  /// One backward pass. If that throws, this is destroyed without finish().
+  /// Follows one backward pass. If that throws, this is destroyed without finish().
   class Follower {
    public:
     virtual ~Follower() = default;

@@ -9,7 +9,7 @@
 // The tape: entries point to the nodes that made their inputs, and tensors to the node that made them.
 namespace reel::detail {
 
-/// The form that a tensor's gradient must have.
+/// The shape, dtype and device that a tensor's gradient must have.
 struct Form {
   Shape shape{};
   DType dtype = float32;
@@ -22,7 +22,7 @@ struct Form {
 class Leaf;
 class Checkpoint;
 
-/// Something that wants to see the gradient of one output of a node.
+/// A callback for the gradient of one output of a node.
 struct Hook {
   uint32_t output = 0;
   std::shared_ptr<std::function<Tensor(const Tensor&)>> function{};  ///< emptied by HookHandle::remove
@@ -76,10 +76,10 @@ class Entry final : public TapeNode {
 
   /// A saved tensor without history, recomputed if need be. Throws if it has been written to.
   Tensor saved_data(size_t index);
-  /// Lets go of the saved tensors, which `region` can bring back.
+  /// Frees the saved tensors, which `region` can recompute.
   void drop_saved();
 
-  /// Lets go of all but the name. Entries that die of this are freed in a loop, not by recursion.
+  /// Frees all but the name. Entries that lose their last owner are freed in a loop, not by recursion.
   void free();
 
   std::string name;
@@ -108,7 +108,7 @@ Leaf* gradient_holder(const TensorImpl& impl);
 /// Puts `op` on the tape with these results, but gives them no edge. Null if there is nothing to record.
 Ref<Entry> make_entry(const autograd::Op& op, std::span<const Tensor> results, autograd::BackwardFunction&& backward);
 
-/// Whether a backward pass may write to `gradient` or keep it: nothing else can see its memory, and the tape is off.
+/// Whether a backward pass may write to `gradient` or keep it: nothing else can see its memory, and grad mode is off.
 bool is_spare(const Tensor& gradient);
 
 /// A new edge for a view, which leads to its base's present one.

@@ -3,7 +3,7 @@
 #include "reel/autograd/node.h"
 
 // What the tape knows of autograd::checkpoint. The ops of a checkpointed function are recorded as usual, so gradients
-// take their usual ways; only the tensors that they saved are dropped, and brought back by running the function again.
+// flow as usual; only the tensors that they saved are dropped, and recomputed by running the function again.
 namespace reel::detail {
 
 /// The entries of one call of a checkpointed function. They own it.
@@ -14,7 +14,7 @@ class Checkpoint : public RefCounted {
 
   /// The entries that saved something, in the order of recording. One that is freed leaves a null.
   std::vector<Entry*> members;
-  /// Saves the function's inputs. No walk reaches it, but it can be a member of an enclosing region.
+  /// Saves the function's inputs. No backward pass reaches it, but it can be a member of an enclosing region.
   Ref<Entry> inputs;
 };
 

@@ -32,7 +32,7 @@ bool adopt(Tensor& result, const TensorList& inputs) {
     return std::any_of(inputs.begin(), inputs.end(),
                        [&](const Tensor& input) { return input.defined() && holds(input); });
   };
-  // An input that is handed back must keep its own history.
+  // An input that is returned as a result must keep its own history.
   if (any_input([&](const Tensor& input) { return input.is_same(result); })) result = alias(result, layout_of(result));
   TensorImpl& impl = result.impl();
   if (impl.base && any_input([&](const Tensor& input) { return &root_of(input) == impl.base.get(); })) return true;
@@ -135,7 +135,7 @@ void set_edge(TensorImpl& impl, Edge edge) {
 Ref<Entry> make_entry(const autograd::Op& op, std::span<const Tensor> results, autograd::BackwardFunction&& backward) {
   if (!needs_entry(op)) return {};
   if (!backward) fail(op.name, "the op was recorded without a backward function");
-  // First the edges, since renewing a view's makes an entry, which must come before this one.
+  // The edges come first, since renewing a view's edge makes an entry, which must come before this one.
   for (const Tensor& tensor : op.inputs) {
     if (tensor.defined()) edge_of(tensor);
   }

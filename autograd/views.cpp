@@ -177,7 +177,7 @@ Grads PartBackward::operator()(const Backward& step) const {
 bool PartBackward::add_to(Tensor& total, const Tensor& gradient) const {
   if (is_grad_enabled() || !total.defined() || total.dtype() != gradient.dtype()) return false;
   if (!is_spare(total) || !total.is_contiguous()) {
-    // Few large parts fit in a whole, so they are not worth the loss of a layout such as channels_last.
+    // Only a few parts this large fit in a tensor, so they are not worth losing a layout such as channels_last.
     if (gradient.numel() > total.numel() / 8) return false;
     Tensor copy = allocate(total.shape(), total.dtype(), total.device());
     copy_into(copy, total);

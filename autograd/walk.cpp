@@ -51,7 +51,8 @@ void add_to(Tensor& total, Tensor addend) {
   }
 }
 
-/// Gives `results` a history that depends on all that `entry` and `grads` do, and that refuses to be walked.
+/// Gives `results` a history that depends on all that `entry` and `grads` do, and that throws if a backward pass
+/// reaches it.
 void forbid_differentiation(const Entry& entry, const Grads& grads, Grads& results) {
   const auto refusal = make_ref<Entry>(entry.name);
   refusal->inputs = entry.inputs;
@@ -69,7 +70,7 @@ void forbid_differentiation(const Entry& entry, const Grads& grads, Grads& resul
   }
 }
 
-/// Tells a profiler whose backward pass the launches belong to.
+/// Tells a profiler which op's backward function the launches belong to.
 class BackwardOpScope {
  public:
   explicit BackwardOpScope(std::string_view op) : previous_(std::exchange(op_in_backward, op)) {}

@@ -51,8 +51,8 @@ void measure_scaling() {
   nn::LSTM lstm(width, width);
   measure("lstm", 100, [&](int64_t length) { return lstm(sequence(length)).output; });
 
-  // Each index has a gradient of the whole sequence's shape, which makes this loop quadratic if it is taken at its
-  // word.
+  // Each index has a gradient of the whole sequence's shape, which makes this loop quadratic if that gradient is
+  // materialised.
   nn::GRUCell cell(width, width);
   measure("cell_loop", 100, [&](int64_t length) {
     const Tensor x = sequence(length) * 2;

@@ -12,10 +12,10 @@ namespace reel::detail::capture {
 /// A weight's values in a half type, which one replay leaves for the next.
 struct Mirror {
   Ref<Storage> storage;             ///< null until a replay needs it
-  std::optional<uint64_t> version;  ///< the weight's, when they last agreed
+  std::optional<uint64_t> version;  ///< the weight's, when the mirror was last written
 };
 
-/// The one reference that all recordings together have to a storage, so that they can tell whether others remain.
+/// A single reference to a storage, shared by all recordings, so that they can tell when it has no other owner.
 class SharedStorage {
  public:
   static std::shared_ptr<SharedStorage> of(Storage& storage);

@@ -87,7 +87,7 @@ struct CapturedStep::State {
     return !is_blocked && std::ssize(recordings) < options.max_recordings && made < turnover * options.max_recordings;
   }
 
-  /// The first meeting with a key is no recording, since it may set up what later steps use: an optimizer's state, say.
+  /// The first call with a key runs eagerly, since it may set up what later steps use: an optimizer's state, say.
   void consider(const Key& key, capture::Trace& trace) {
     if (met.size() >= most_remembered) met.clear();
     Key meeting = key;

@@ -16,7 +16,7 @@ namespace reel {
 struct CaptureOptions {
   /// How many recordings are kept. Calls that would need another run eagerly.
   int64_t max_recordings = 16;
-  /// Joins elementwise ops, reductions and norms into fewer kernels. Results may then differ from eager ones by
+  /// Fuses elementwise ops, reductions and norms into fewer kernels. Results may then differ from eager ones by
   /// rounding. REEL_CAPTURE=unfused turns it off for a whole program.
   bool fuse = true;
 };

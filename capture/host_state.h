@@ -49,7 +49,7 @@ class HostState {
     [[nodiscard]] int64_t now() const { return only_if_zero ? int64_t{source->next() != 0} : source->next(); }
   };
 
-  /// A tensor from outside the step. All recordings share one, so that they can tell when the user has let go.
+  /// A tensor from outside the step. All recordings share one, so that they can tell when the user has dropped it.
   struct History {
     std::shared_ptr<const Tensor> tensor;
     bool required_before;

@@ -131,7 +131,7 @@ class Recorder final : public Observer {
     for (const HostValue& value : call.values) numbers.push_back(number_of(value));
     Node node = node_for(call.primitive, std::move(uses), std::move(numbers), call.device);
 
-    // A copy from the CPU will be made ahead of its turn, so it goes to a buffer of its own first.
+    // A replay makes copies from the CPU before it launches the graph, so each goes to a staging buffer first.
     std::vector<Node> afterwards;
     const bool is_host_work = program_.is_host_work(node);
     for (Use& use : node.operands) {

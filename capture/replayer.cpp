@@ -72,7 +72,7 @@ Replayer::Replayer(Program program, Bindings bindings)
   memory_ = plan_memory(program_, workspace_bytes, bindings_.gradients);
 }
 
-/// The plans are dropped, but their kernels stay loaded.
+/// Only fills the cache of compiled kernels: the plans are dropped.
 void Replayer::compile_in_parallel() const {
   std::vector<const NodeLaunch*> maps;
   for (size_t i = 0; i < launches_.size(); ++i) {
@@ -122,7 +122,7 @@ void Replayer::bind(const Arenas& arenas) {
     addresses[b] = mirror->storage->data;
   }
   for (size_t b = 0; b < program_.buffers.size(); ++b) {
-    // A shared storage is reached through another, so that the recordings keep only one reference to it.
+    // A shared storage is used through a borrowed alias, so that the recordings keep only one reference to it.
     const Buffer& buffer = program_.buffers[b];
     if (memory_.offsets[b] >= 0) addresses[b] = address_of(buffer.device, memory_.offsets[b], arenas);
     storages_.push_back(borrow_storage(buffer.device, addresses[b], buffer.bytes));
@@ -247,7 +247,7 @@ std::vector<Tensor> Replayer::run(const Arguments& arguments) {
   }
 
   refresh_mirrors();
-  // Beforehand, since a replay that throws may have written some of them.
+  // Versions are raised first, since a replay that throws may already have written to some storages.
   for (size_t b = 0; b < arguments.spans.size(); ++b) arguments.spans[b].storage->version += is_written_[b] ? 1 : 0;
   for (const auto& [b, shared] : bindings_.storages) {
     if (is_written_[b]) ++shared->storage->version;

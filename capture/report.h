@@ -4,7 +4,7 @@
 
 #include "reel/capture/bindings.h"
 
-// Recordings in a user's words.
+// Descriptions of recordings, for describe() and for errors.
 namespace reel::detail::capture {
 
 /// One line for each node, with its ops and its largest result.

@@ -44,7 +44,7 @@ Tensor make_order(int64_t samples, bool shuffle, uint64_t epoch_seed) {
   return order;
 }
 
-/// Gives get() the same surroundings on a worker and on the loop's thread, so that both make the same batch.
+/// Gives get() the same thread-local settings on a worker and on the loop's thread, so that both make the same batch.
 class SampleScope {
  public:
   SampleScope() { omp_set_num_threads(1); }
@@ -221,7 +221,7 @@ class Loader::Engine {
 
   /// Translates the state of a job that split the same whole batch among another number of ranks.
   [[nodiscard]] StateDict for_these_ranks(StateDict state) const {
-    // What is amiss stays as it is, for check_state_dict to report.
+    // An invalid value stays as it is, for check_state_dict to report.
     const auto number = [&](const char* name, int64_t most) -> int64_t {
       if (!state.contains(name)) return -1;
       const Tensor& saved = state.at(name);

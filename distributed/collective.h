@@ -5,7 +5,7 @@
 
 namespace reel::detail {
 
-/// An exchange between all ranks, in place. For all_gather and reduce_scatter the tensor has one part for each rank.
+/// A collective operation, in place. For all_gather and reduce_scatter the tensor has one part for each rank.
 /// Its one operand is contiguous.
 struct Collective final : PrimitiveOf<Collective> {
   enum class Kind : uint8_t { all_reduce, broadcast, all_gather, reduce_scatter };
@@ -23,7 +23,7 @@ struct Collective final : PrimitiveOf<Collective> {
   Kind kind;
   Reduction reduction = Reduction::sum;
   int source = 0;
-  /// On a GPU it runs beside later work. Nothing may use or free the tensor before await().
+  /// On a GPU it overlaps with later work. Nothing may use or free the tensor before await().
   bool overlaps = false;
 };
 

@@ -17,12 +17,12 @@ namespace {
 
 constexpr std::string_view op = "DataParallel";
 
-/// Tensors of one dtype and device that travel as one.
+/// Tensors of one dtype and device that are communicated as one flat tensor.
 struct Bucket {
   std::vector<Tensor> members;
   std::vector<int64_t> offsets;
   int64_t elements = 0;
-  size_t last_position = 0;  ///< of its members, in the list that was dealt out
+  size_t last_position = 0;  ///< of its members, in the list that was bucketed
   int64_t awaited = 0;       ///< members that the backward pass has yet to complete
   Tensor flat;
 
@@ -119,7 +119,7 @@ void check_same_everywhere(const std::string& mine, const distributed::World& wo
   fail(op, "the models differ: rank 0 has {}, where rank {} has {}", line_of(first), culprit, line_of(theirs));
 }
 
-/// The averaging of one backward pass. Buckets leave in a fixed order, whichever parameters a rank has used.
+/// The averaging of one backward pass. Buckets are reduced in a fixed order, whichever parameters a rank has used.
 class Averaging final : public BackwardListener::Follower {
  public:
   Averaging(const std::vector<Tensor>& trained, std::vector<Tensor> buffers, const BackwardListener::Awaited& leaves,
@@ -140,7 +140,7 @@ class Averaging final : public BackwardListener::Follower {
   ~Averaging() override {
     is_running_ = false;
     try {
-      // After an exception, a bucket's memory must not be reused while it is still on its way.
+      // After an exception, a bucket's memory must not be reused while its all-reduce is in flight.
       for (size_t i = received_; i < sent_; ++i) await(buckets_[i].flat);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first exception is the one to report
     }
@@ -186,7 +186,7 @@ class Averaging final : public BackwardListener::Follower {
   static void receive(const Bucket& bucket) {
     const NoGrad no_grad;
     await(bucket.flat);
-    Tensor marks;  // Only a rank that lacks a gradient has to wait for them.
+    Tensor marks;  // Only a rank that lacks a gradient has to synchronize to read them.
     Copies copies;
     for (size_t i = 0; i < bucket.members.size(); ++i) {
       const Tensor& parameter = bucket.members[i];

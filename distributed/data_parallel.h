@@ -11,7 +11,7 @@ namespace reel::distributed {
 struct DataParallelOptions {
   /// Gives all ranks the floating-point buffers of rank 0, such as running means, after each backward pass.
   bool broadcast_buffers = true;
-  /// Gradients travel together until they fill this many MiB.
+  /// Gradients are reduced in buckets of about this many MiB.
   double bucket_cap_mb = 25;
 };
 

@@ -33,7 +33,7 @@ struct CollectiveOptions {
 class World {
  public:
   explicit World(const WorldOptions& options = {});
-  /// Waits for the other ranks, unless an exception is on its way: then the job ends when this process does.
+  /// Waits for the other ranks, unless an exception is propagating: then the job ends when this process does.
   ~World();
   World(const World&) = delete;
   World& operator=(const World&) = delete;

@@ -124,7 +124,7 @@ std::optional<int64_t> Checkpoint::restore() const {
     if (std::none_of(parts_.begin(), parts_.end(), owns)) faults += fmt::format("\n'{}' belongs to no part", info.name);
   }
 
-  // A part that cannot be asked whether a state fits has to try it, and gets its old state back if anything is amiss.
+  // A part without check_state_dict is loaded on trial, and gets its old state back if anything fails.
   const NoGrad no_grad;
   std::vector<StateDict> states;
   std::vector<std::pair<const Part*, StateDict>> old_states;

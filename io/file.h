@@ -45,7 +45,7 @@ auto about_part(std::string_view kind, std::string_view name, const Body& body) 
   }
 }
 
-/// Deflate shrinks by 1,032 times at best, so a larger claim is a lie or a bomb.
+/// Deflate shrinks by 1,032 times at best, so a larger declared size is corrupt or a decompression bomb.
 inline constexpr int64_t max_compression_ratio = 1100;
 
 /// A file, a gzip stream or a member of a zip archive. The compressed ones are quick only when read front to back.

@@ -6,7 +6,7 @@
 
 namespace reel::io {
 
-/// A parameter that takes a string or a std::filesystem::path. It spares users the second that `<filesystem>` takes to
+/// A parameter that takes a string or a std::filesystem::path. It avoids `<filesystem>`, which takes a second to
 /// compile.
 class Path {
  public:

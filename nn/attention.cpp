@@ -167,7 +167,7 @@ AttentionOutput MultiheadAttention::forward(const Tensor& query, const Tensor& k
   const Tensor keys = with_extras(heads[1], bias_k, options.add_zero_attn);
   const Tensor values = with_extras(heads[2], bias_v, options.add_zero_attn);
 
-  // A promised causal mask is not read when the kernel can apply its own.
+  // With is_causal the mask is not read if the kernel can apply causal masking itself.
   const bool is_causal =
       call.is_causal && (!call.attn_mask.defined() || (!call.key_padding_mask.defined() && !call.need_weights));
   const Shape scores{keys.size(0), num_heads, heads[0].size(2), heads[1].size(2)};

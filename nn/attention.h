@@ -22,7 +22,7 @@ struct MultiheadAttentionOptions {
 /// one is added to the scores.
 struct MultiheadAttentionCallOptions {
   Tensor key_padding_mask{};  ///< [batch, keys]
-  bool need_weights = true;   ///< false opens the fused kernel, which never stores the weights
+  bool need_weights = true;   ///< false allows the fused kernel, which never stores the weights
   Tensor attn_mask{};         ///< [queries, keys] or [batch * num_heads, queries, keys]
   bool average_attn_weights = true;
   bool is_causal = false;  ///< applies the causal mask; with `attn_mask`, promises that this is the causal mask

@@ -4,12 +4,12 @@
 
 #include "reel/tensor/tensor.h"
 
-// Gradient clipping. Parameters without a gradient are passed over, and nothing waits for the GPU.
+// Gradient clipping. Parameters without a gradient are passed over, and nothing synchronizes.
 namespace reel::nn {
 
 struct ClipGradNormOptions {
   double norm_type = 2;             ///< positive, or infinity for the largest magnitude
-  bool error_if_nonfinite = false;  ///< this one does wait
+  bool error_if_nonfinite = false;  ///< true synchronizes
 };
 
 /// Scales the gradients so that their norm, taken over all of them together, is at most `max_norm`. Returns the norm

@@ -63,7 +63,7 @@ class ChildIterator {
   const Slot* slot_ = nullptr;
 };
 
-/// A module that is a row of children, each of them a T.
+/// A module that is a list of children, each of them a T.
 template <class T>
 class ModuleRow : public nn::Module {
  public:
@@ -81,7 +81,7 @@ class ModuleRow : public nn::Module {
   [[nodiscard]] const_iterator end() const { return const_iterator(child_slots().data() + size()); }
 
  private:
-  using Module::child;  // only append() keeps the row's promises
+  using Module::child;  // only append() keeps the list's invariants
 };
 
 }  // namespace reel::detail

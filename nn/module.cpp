@@ -29,7 +29,7 @@ namespace {
 
 using detail::fail;
 
-/// Tells the first sight of a tensor from later ones.
+/// Finds duplicates among tensors.
 class SeenTensors {
  public:
   bool is_new(const Tensor& tensor) { return seen_.insert(&tensor.impl()).second; }

@@ -16,7 +16,7 @@ struct GradScalerOptions {
 };
 
 /// Scales the loss so that float16 gradients do not underflow, and skips the steps in which they overflow.
-/// All of that is decided on the device: only get_scale() waits.
+/// All of that is decided on the device: only get_scale() synchronizes.
 ///
 ///     scaler.scale(loss).backward();
 ///     scaler.step(optimizer);

@@ -28,7 +28,7 @@ struct UpdateScale {
     if (!overflowed && ++*good_steps.data < interval.integer()) return;
     *good_steps.data = 0;
     const auto next = static_cast<float>(*scale.data * (overflowed ? backoff : growth).real());
-    // From 0 or infinity there would be no way back.
+    // A scale of 0 or infinity could never recover.
     if (next >= 0x1p-126F && next < math::infinity<float>()) *scale.data = next;
   }
 };

@@ -95,7 +95,8 @@ class Optimizer {
 
   /// Updates every parameter that has a gradient.
   virtual void step() = 0;
-  /// The same, unless the scalar `skip` is not zero. The built-in optimizers decide on the device; this default waits.
+  /// The same, unless the scalar `skip` is not zero. The built-in optimizers decide on the device; this default
+  /// synchronizes.
   virtual void step_unless(const Tensor& skip);
 
   void zero_grad(const nn::ZeroGradOptions& options = {});

@@ -176,7 +176,7 @@ class LambdaLR : public LRScheduler {
 struct ReduceLROnPlateauOptions {
   std::string mode = "min";  ///< or "max", if a larger metric is better
   double factor = 0.1;
-  int64_t patience = 10;  ///< how many steps without improvement pass unpunished
+  int64_t patience = 10;  ///< steps without improvement before the rate is reduced
   double threshold = 1e-4;
   std::string threshold_mode = "rel";  ///< or "abs"
   int64_t cooldown = 0;                ///< steps after a reduction that do not count
@@ -190,7 +190,7 @@ class ReduceLROnPlateau {
   explicit ReduceLROnPlateau(Optimizer& optimizer, ReduceLROnPlateauOptions options = {});
 
   void step(double metric);
-  /// Waits for the device.
+  /// It synchronizes.
   void step(const Tensor& metric) { step(metric.item<double>()); }
   [[nodiscard]] int64_t last_epoch() const { return last_epoch_; }
   [[nodiscard]] std::vector<double> get_last_lr() const;

@@ -10,7 +10,7 @@
 namespace reel::detail {
 
 Ref<Storage> allocate_storage(Device device, int64_t bytes);
-/// Storage over memory that someone else owns. `release`, if given, runs when the last tensor lets go.
+/// Storage over memory that someone else owns. `release`, if given, runs when the last tensor is dropped.
 Ref<Storage> borrow_storage(Device device, void* data, int64_t bytes, std::function<void()> release = {});
 /// Gives `storage`, which allocate_storage made, a part of `block` as its memory. Its tensors stay valid. The caller
 /// has copied the bytes there.

@@ -6,7 +6,7 @@
 namespace reel::detail {
 
 /// A number that reaches a kernel when it runs, so that one plan serves all values. A replay cannot change a kernel's
-/// parameters, so it points `slot` at memory that it refreshes.
+/// parameters, so there `slot` points to device memory that each replay updates.
 struct Argument {
   int64_t bits = 0;
   const int64_t* slot = nullptr;

@@ -26,7 +26,7 @@ class Backend {
   ~Backend() = default;
 };
 
-/// Times plans on stand-ins for one launch's operands.
+/// Times plans on scratch tensors in place of one launch's operands.
 class Stopwatch {
  public:
   virtual ~Stopwatch() = default;
@@ -50,7 +50,7 @@ struct ByteCopy {
   int64_t bytes;
 };
 
-/// A device that works through a stream while the host goes on.
+/// A device that runs work asynchronously, on streams.
 class GpuBackend : public Backend {
  public:
   [[nodiscard]] virtual int device_count() const = 0;
@@ -62,12 +62,12 @@ class GpuBackend : public Backend {
   [[nodiscard]] virtual std::string library_versions() const = 0;
   /// Throws unless `device` can reach the address.
   virtual void check_pointer(std::string_view op, const void* pointer, Device device) const = 0;
-  /// Throws if a user's kernel has just failed to launch.
+  /// Throws if a custom kernel has just failed to launch.
   virtual void check_last_launch(const char* op) const = 0;
 
   /// Makes `device` current, and gives `run` its compute stream and fault record.
   virtual void enter(Device device, Run& run) const = 0;
-  /// Waits for the compute stream, and throws what its kernels flagged.
+  /// Synchronizes with the compute stream, and throws any error that its kernels flagged.
   virtual void synchronize(Device device) const = 0;
   /// What is queued on stream `then` from now on waits for what is queued on `first` so far.
   virtual void order_streams(void* first, void* then) const = 0;
@@ -76,13 +76,13 @@ class GpuBackend : public Backend {
   using Event = std::shared_ptr<void>;
   [[nodiscard]] virtual Event record_event(Device device) const = 0;
   [[nodiscard]] virtual bool has_passed(const Event& event) const = 0;
-  /// Waits for `end`.
+  /// Synchronizes with `end`.
   [[nodiscard]] virtual double milliseconds_between(const Event& start, const Event& end) const = 0;
   /// Keeps the GPU busy for about that long, so that the host can queue work ahead of it.
   virtual void stall(Device device, int64_t microseconds) const = 0;
   /// A named range in the vendor's profiler, for as long as the result lives.
   [[nodiscard]] virtual std::shared_ptr<void> annotate(const char* name) const = 0;
-  /// Throws OutOfMemory if the stand-ins do not fit.
+  /// Throws OutOfMemory if the scratch tensors do not fit.
   [[nodiscard]] virtual std::unique_ptr<Stopwatch> stopwatch(Uses operands, Device device) const = 0;
 
   /// One plan that launches all of `plans` as a graph, and keeps them alive.

@@ -4,8 +4,8 @@
 
 #include "reel/runtime/observer.h"
 
-// The host state that decides what a step launches. Whoever reads such state says so here, which lets capture() know
-// when a recording still holds.
+// The host state that decides what a step launches. Code that reads such state reports it here, so that capture() can
+// tell whether a recording is still valid.
 namespace reel::detail {
 
 /// A guarded flag, such as a module's train mode. A replay repeats the writes to it.
@@ -26,7 +26,7 @@ inline void depend_on(ValueSource& source, bool only_if_zero = false) {
   notify(&Observer::on_value, source, only_if_zero);
 }
 
-/// Ends all recordings, after a change that no guard covers, such as moving a module.
+/// Invalidates all recordings, after a change that no guard covers, such as moving a module.
 void invalidate_recordings();
 uint64_t recordings_epoch();
 

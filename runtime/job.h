@@ -12,7 +12,8 @@ class Job {
  public:
   virtual ~Job() = default;
 
-  /// Waits for all ranks and returns rank 0's `value`. Throws on each of them unless all describe the same `action`.
+  /// A barrier for all ranks, which returns rank 0's `value`. Throws on each of them unless all describe the same
+  /// `action`.
   virtual uint64_t agree(std::string_view action, uint64_t value) = 0;
 
   int rank = 0;

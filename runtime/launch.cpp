@@ -116,7 +116,7 @@ void throw_if_flagged(volatile IndexFault& fault) {
   const int64_t index = fault.index;
   const int64_t size = fault.size;
   fault.op = nullptr;
-  if (size < 0) throw Error(op);  // A check of values, whose launch is named by its message.
+  if (size < 0) throw Error(op);  // A failed require(): the launch's name is the message.
   fail(op, "index {} is out of range for size {}", index, size);
 }
 

@@ -11,7 +11,8 @@ namespace reel::detail {
 
 class Switch;
 
-/// Sees what this thread does while it lives. The profiler, checkpointing, capture and the tests' checks are observers.
+/// Is told what this thread does, for as long as it exists. The profiler, checkpointing, capture and the tests' checks
+/// are observers.
 class Observer {
  public:
   Observer() : outer_(std::exchange(innermost, this)) {}
@@ -43,14 +44,14 @@ class Observer {
   static constinit thread_local Observer* innermost;
 
  protected:
-  /// Has the work of on_launch done.
+  /// Passes the launch to the next observer, or runs it if there is none.
   static void proceed(const Launch& call) { launch(call); }
 
  private:
   Observer* outer_;
 };
 
-/// Hides this thread's observers while it lives, but for `seen` and those around that.
+/// Hides this thread's observers while it lives, except `seen` and those outside it.
 class ObserverScope {
  public:
   explicit ObserverScope(Observer* seen) : previous_(std::exchange(Observer::innermost, seen)) {}
@@ -75,8 +76,8 @@ inline bool is_observed() { return Observer::innermost != nullptr; }
 /// Whether this thread is inside a step that capture() records.
 bool is_recording();
 
-/// Announces what a replay could not repeat: a host read, a shape that depends on data, seeding, or stepping a
-/// schedule or a loader. `what` names the call.
+/// Reports what a replay could not repeat: a host read, a shape that depends on data, seeding, or stepping a schedule
+/// or a loader. `what` names the call.
 inline void note_host_effect(std::string_view what, std::string_view remedy) {
   notify(&Observer::on_host_effect, what, remedy);
 }

@@ -28,7 +28,7 @@ class Plan {
   explicit Plan(std::string_view route_name, int64_t workspace = 0) : route(route_name), workspace_bytes(workspace) {}
   virtual ~Plan() = default;
 
-  /// On the GPU this only enqueues, on `run.stream`: no wait, no allocation, no copy from host memory.
+  /// On the GPU this only enqueues, on `run.stream`: no synchronization, no allocation, no copy from host memory.
   virtual void run(const Run& run) const = 0;
 
   std::string_view route;  ///< "cpu", "nvrtc", "cudnn", "cublas", "curand" or "cuda"

@@ -3,7 +3,7 @@
 namespace reel::detail {
 
 size_t PlanCache::Hash::operator()(Words words) const {
-  // The products do not depend on each other, so the processor overlaps them.
+  // The multiplications do not depend on each other, so the processor overlaps them.
   uint64_t hash = 0;
   for (const int64_t word : words) hash = std::rotl(hash, 5) + static_cast<uint64_t>(word) * 0x9E3779B97F4A7C15U;
   return hash;

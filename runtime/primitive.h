@@ -128,7 +128,7 @@ class Key {
 struct Effects {
   bool checks = false;        ///< it may report a bad index or value
   bool communicates = false;  ///< it is a collective, which all ranks must run in the same order
-  bool is_opaque = false;     ///< it is run for something that reel cannot see
+  bool is_opaque = false;     ///< it is a custom kernel that declares no output
 
   [[nodiscard]] bool any() const { return checks || communicates || is_opaque; }
 };

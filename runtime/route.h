@@ -7,7 +7,7 @@
 
 namespace reel::detail {
 
-/// When a kernel or a route is tried. A later tier gets its turn only if no earlier one serves.
+/// When a kernel or a route is tried. A later tier is tried only if no earlier one accepts the work.
 enum class Tier : uint8_t {
   on_request,  ///< a vendor's call that reel's kernel beats: only under REEL_KERNELS=vendor
   preferred,
@@ -18,8 +18,8 @@ enum class Tier : uint8_t {
 bool is_enabled(Tier tier, Device device);
 
 /// Another way to compute a whole op on a GPU, which the op's cuda/ folder registers. It is for a vendor's call that
-/// takes other operands, or saves other tensors for the backward pass, than the op's own launches. A call that has the
-/// same operands is a Kernel of the same primitive instead. An empty result means that the route does not serve.
+/// takes other operands, or saves other tensors for the backward pass, than the op's usual launches. A call that has
+/// the same operands is a Kernel of the same primitive instead. An empty result means that the route declines the call.
 template <class Signature>
 class Route;
 

@@ -8,7 +8,7 @@
 
 namespace reel::detail {
 
-/// Plans that do the same. They are listed in the same order each time, likeliest first.
+/// Plans that compute the same result. They are listed in the same order each time, likeliest first.
 struct Candidates {
   /// Names the attributes, and the version of a vendor's library. The tuner adds the layouts, switches and device.
   std::string problem;
@@ -21,7 +21,7 @@ struct Candidates {
   double credit_of_last = 0;
 };
 
-/// The fastest candidate; null if none serves. They are timed once on scratch memory, and the winner is remembered in
+/// The fastest candidate; null if none serves. They are timed once on scratch memory, and the winner is cached in
 /// memory and on disk. On the CPU, in deterministic mode, and once the budget for timing is spent, the first that
 /// builds is taken.
 PlanPtr fastest_plan(const Candidates& candidates);

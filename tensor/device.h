@@ -50,7 +50,8 @@ class DefaultDevice {
   std::optional<Device> previous_;
 };
 
-/// Waits for the work queued on `device`, and throws what that work flagged, such as an index out of range.
+/// Blocks until the work queued on `device` is done, and throws any error that it flagged, such as an index out of
+/// range.
 void synchronize(Device device = default_device());
 
 namespace gpu {

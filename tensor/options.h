@@ -88,7 +88,7 @@ struct RollOptions {
 
 struct RepeatInterleaveOptions {
   std::optional<int64_t> dim{};
-  std::optional<int64_t> output_size{};  ///< spares the wait for the sum of a tensor of repeats
+  std::optional<int64_t> output_size{};  ///< avoids synchronizing to sum a tensor of repeats
 };
 
 struct SortOptions {

@@ -20,7 +20,7 @@ struct ProfileRow {
   int64_t bytes = 0;        ///< each operand's elements, once for reading and once for writing
 };
 
-/// What a process has moved between devices, and how often it has waited for a GPU.
+/// What a process has moved between devices, and how often it has synchronized with a GPU.
 struct TransferCounts {
   int64_t to_gpu = 0;
   int64_t to_cpu = 0;
@@ -38,7 +38,7 @@ class Profiler {
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
 
-  /// So far, the costliest first. These three wait for the GPU.
+  /// So far, the costliest first. These three synchronize with the GPU.
   [[nodiscard]] std::vector<ProfileRow> rows() const;
   [[nodiscard]] std::string table(int64_t most_rows = 30) const;
   /// JSON for chrome://tracing or Perfetto, with one event for each launch.

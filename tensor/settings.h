@@ -5,7 +5,7 @@
 // Switches that hold for the whole process.
 namespace reel {
 
-/// Picks repeatable plans and routes by rule, never by timing. An op that cannot be repeatable then throws.
+/// Picks deterministic kernels by rule, never by timing. An op that cannot be deterministic then throws.
 void use_deterministic_algorithms(bool enabled);
 [[nodiscard]] bool are_deterministic_algorithms_enabled();
 

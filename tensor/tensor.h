@@ -52,13 +52,13 @@ class Tensor {
   /// Whether both refer to the very same tensor, not merely to the same memory.
   [[nodiscard]] bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
 
-  /// The only element, converted to T. Waits for the device.
+  /// The only element, converted to T. It synchronizes.
   template <class T>
   [[nodiscard]] T item() const {
     return read_item().to<T>();
   }
 
-  /// The elements in row-major order, converted to T. Waits for the device.
+  /// The elements in row-major order, converted to T. It synchronizes.
   template <class T>
   [[nodiscard]] std::vector<T> to_vector() const {
     if constexpr (std::is_same_v<T, bool> || !detail::Element<T>) {
@@ -73,7 +73,7 @@ class Tensor {
   }
 
   /// The address of the first element, on the tensor's device. T must match the dtype, or be void.
-  /// It does not wait for the GPU, and the tape does not see writes through it.
+  /// It does not synchronize, and the tape does not see writes through it.
   template <class T = void>
   [[nodiscard]] T* data_ptr() const {
     if constexpr (std::is_void_v<T>) {

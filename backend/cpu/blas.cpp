@@ -110,7 +110,7 @@ void multiply(Gemm<T> p) {
   fit_single_line(p.b, p.k, p.n);
   if (p.m == 1) p.c_leading = p.n;
 
-  // BLAS counts in 32 bits: halve whichever dimension is too long or is walked in too long steps.
+  // BLAS counts in 32 bits: halve whichever dimension has too large a size or stride.
   constexpr int64_t most = std::numeric_limits<blasint>::max();
   const auto in_halves = [&p](auto part_of, int64_t size) {
     multiply(part_of(p, 0, size / 2));
@@ -159,7 +159,7 @@ template <class T>
 void parallel_gemm(const Gemm<T>& product) {
   const int64_t m = product.m;
   const int64_t n = product.n;
-  // Multiplying is vectorised; reading the factors is what a thin product waits for.
+  // Multiplying is vectorised, so a thin product is bound by reading its factors.
   const int64_t cost = (m * n / 16 + (m + n) / 2) * product.k;
   const int64_t parts = std::min({int64_t{get_num_threads()}, cost / min_work_per_thread, std::max(m, n) / 8});
   if (parts < 2 || m == 0 || n == 0) return gemm(product);

@@ -6,7 +6,7 @@
 #include "reel/compiler/select/kernel.h"
 #include "reel/tensor/layout.h"
 
-// Runs a nest tile by tile. Each term has a block that holds its values for one tile, so the cost of choosing a
+// Runs a loop nest tile by tile. Each term has a block that holds its values for one tile, so the cost of choosing a
 // function is shared by hundreds of elements, and intermediate values stay in the cache.
 namespace reel::detail::cpu {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t tile_capacity = 512;
 constexpr int no_dim = -1;
 
-/// A nest with its loops chosen and its space cut into tiles.
+/// A loop nest with its loops chosen and its space cut into tiles.
 struct TiledNest {
   explicit TiledNest(LoopNest arranged);
 
@@ -24,7 +24,7 @@ struct TiledNest {
   int column_dim = 0;
   Shape steps;         ///< a tile's size in each dimension
   Shape counts;        ///< tiles in each dimension
-  int64_t groups = 1;  ///< tiles that tell rows apart
+  int64_t groups = 1;  ///< tiles along the outer dimensions
   int64_t tiles_per_row = 1;
   int64_t capacity = 1;
 
@@ -54,7 +54,7 @@ TiledNest::TiledNest(LoopNest arranged) : nest(std::move(arranged)), steps(nest.
 void TiledNest::choose_tiles() {
   const auto last = static_cast<int>(nest.rank()) - 1;
   const auto last_outer = static_cast<int>(nest.outer_rank) - 1;
-  // Short rows are taken side by side even if that makes the loads strided.
+  // Short rows are vectorised across rows, even if that makes the loads strided.
   const bool is_short = nest.row_length() < 32 && nest.shape[last_outer] > nest.row_length();
   if (last == last_outer) {
     column_dim = last;

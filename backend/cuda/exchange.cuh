@@ -4,8 +4,8 @@
 
 namespace reel::detail {
 
-/// What goes into or comes out of a replay. It travels as a kernel's parameter, so that no copy from the host is
-/// needed.
+/// The copies and scalar values that go into or come out of a replay. They are passed as a kernel parameter, so that no
+/// copy from the host is needed.
 struct Exchange {
   static constexpr int most_copies = 8;
   static constexpr int most_values = 96;

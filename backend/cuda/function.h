@@ -26,8 +26,8 @@ struct HostParameter {
 
 CompiledKernel compile_checked(const Instance& instance, std::initializer_list<HostParameter> parameters);
 
-/// A kernel from a .cuh file, with its parameters' types. It does not compile unless they are the kernel's own, and
-/// have the same sizes on both sides. `void*` and `const void*` stand for pointers to elements of any dtype.
+/// A kernel from a .cuh file, with its parameters' types. It does not compile unless they match the kernel's signature,
+/// and have the same sizes on both sides. `void*` and `const void*` stand for pointers to elements of any dtype.
 template <class... Parameters>
 class Function {
  public:

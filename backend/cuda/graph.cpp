@@ -29,7 +29,7 @@ cudaStream_t capture_stream(Device device) {
   return stream;
 }
 
-/// Captures all nodes on one stream, which is told before each what it must wait for.
+/// Captures all nodes on one stream, whose capture dependencies are set before each node.
 void enqueue(const std::vector<BoundPlan>& nodes, Run run) {
   cudaStream_t stream = stream_of(run);
   std::vector<std::vector<cudaGraphNode_t>> tails(nodes.size());

@@ -6,7 +6,7 @@
 #include "reel/compiler/select/kernel.h"
 #include "reel/tensor/layout.h"
 
-// Spreads nests over the GPU's threads. The choices follow from the layouts alone, so results repeat.
+// Maps loop nests to the GPU's threads. The choices follow from the layouts alone, so results are deterministic.
 namespace reel::detail::cuda {
 namespace {
 
@@ -39,7 +39,8 @@ ThreadLayout assign_threads(const LoopNest& nest) {
   const bool along_rows = !nest.loops.empty() && (nest.row_is_inner || nest.rows() == 1);
   ThreadLayout mapping;
   mapping.vector_dim = (along_rows ? nest.rank() : nest.outer_rank) - 1;
-  // A small sum down columns, such as the one that joins a split row's parts, lasts as long as one thread's work.
+  // A small sum down columns, such as the one that joins a split row's parts, is bound by latency: it takes as long as
+  // one thread's loop.
   const bool is_small = !nest.loops.empty() && !along_rows && nest.rows() * nest.row_length() <= resident_threads;
   mapping.width = is_small ? 1 : vector_width(nest, mapping.vector_dim);
   mapping.groups = vectors_in(nest, mapping, 0, nest.outer_rank);
@@ -49,7 +50,7 @@ ThreadLayout assign_threads(const LoopNest& nest) {
   const int64_t per_part = ceil_div(mapping.row_vectors, nest.splits);
   const int64_t lanes_for_one_batch = ceil_div(per_part, largest_batch);
   if (along_rows) {
-    // A warp reads whole cache lines. Rows that are walked more than once get enough lanes to stay in registers.
+    // A warp reads whole cache lines. Rows that are read more than once get enough lanes to stay in registers.
     const int most = nest.loops.size() > 1 || mapping.groups * 256 < resident_threads ? 512 : 256;
     mapping.lanes = power_of_two(lanes_for_one_batch, power_of_two(per_part, 1, 32), most);
   } else {
@@ -69,7 +70,7 @@ int64_t splits_for(const LoopNest& nest) {
   const int64_t resident_blocks = 2048 / mapping.threads * properties().multiprocessors;
   const int64_t batches = mapping.row_vectors / (mapping.lanes * largest_batch);
   if (mapping.blocks() * 2 > resident_blocks || batches < 8) return 1;
-  // Sums down columns reach the memory's speed with a quarter of the blocks, which leaves fewer parts to join.
+  // Sums down columns saturate the memory bandwidth with a quarter of the blocks, which leaves fewer parts to join.
   const int64_t wanted_blocks = mapping.vector_dim < nest.outer_rank ? resident_blocks / 4 : resident_blocks;
   return std::clamp<int64_t>(wanted_blocks / mapping.blocks(), 2, batches / 2);
 }

@@ -2,7 +2,7 @@
 
 #include "reel/backend/portable/reduce.kernel.h"
 
-// What the kernels that sweep_source.cpp writes are made of.
+// The building blocks of the kernels that map_source.cpp generates.
 namespace reel::detail {
 
 template <int N>

@@ -5,8 +5,9 @@
 #include "reel/backend/cuda/nvrtc.h"
 #include "reel/tensor/layout.h"
 
-// Writes a nest as CUDA. Term 7 is called t7: an array over the thread's rows if it is per row, else a local of the
-// loop over a vector's elements. x7 holds what input term 7 has loaded, and c2 is the coordinate in dimension 2.
+// Generates the CUDA source of a loop nest. Term 7 is called t7: an array over the thread's rows if it is per row, else
+// a local of the loop over a vector's elements. x7 holds what input term 7 has loaded, and c2 is the coordinate in
+// dimension 2.
 namespace reel::detail::cuda {
 namespace {
 
@@ -195,7 +196,7 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
     line("I group = I{{{}blockIdx.x}} * {} + threadIdx.x {} {};", backwards ? "gridDim.x - 1 - " : "", per_block,
          along_rows_ ? "/" : "%", along_rows_ ? map_.lanes : per_block);
     line("const bool live = group < {};", number("groups", map_.groups));
-    // A spare thread must still take part in the merges, so it walks an empty row.
+    // A spare thread must still take part in the merges, so it loops over an empty row.
     line("if (!live) {};", map_.lanes == 1 ? "return" : "group = 0");
     split_coordinates("group", 0, nest_.outer_rank);
     if (nest_.loops.empty()) return;

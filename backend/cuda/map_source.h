@@ -6,7 +6,7 @@
 
 namespace reel::detail::cuda {
 
-/// How a nest is divided among threads. A thread takes `width` neighbours along one dimension at a time: a vector.
+/// How a loop nest is divided among threads. A thread takes `width` neighbours along one dimension at a time: a vector.
 struct ThreadLayout {
   size_t vector_dim = 0;
   int width = 1;

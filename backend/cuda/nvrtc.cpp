@@ -150,7 +150,7 @@ void CompiledKernel::launch(const Grid& grid, cudaStream_t stream, void** argume
                 "raising a kernel's shared memory");
   }
   const auto blocks = static_cast<unsigned>(grid.blocks);
-  // The driver's own call saves the runtime's search for the kernel. The runtime's reports a failure in full.
+  // The driver API skips the runtime's lookup of the kernel. The runtime API gives fuller errors.
   static const auto launch_directly = driver_launcher();
   if (!grid.cooperative &&
       launch_directly(reinterpret_cast<CUfunction>(handle_), blocks, grid.blocks_y, 1, grid.threads, grid.threads_y, 1,

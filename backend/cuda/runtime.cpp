@@ -28,7 +28,7 @@ const DeviceQuery& device_query() {
 }
 
 /// NVIDIA's libraries shut down among the static destructors, in an order that nobody can know, and crash if called
-/// later. So the GPU closes before all of those.
+/// later. So reel stops using the GPU before any of those run.
 std::atomic<bool> is_closed = false;
 
 void close_at_exit() {
@@ -45,7 +45,7 @@ struct Context {
   std::once_flag started;
   Properties properties;
   cudaStream_t stream = nullptr;
-  IndexFault* fault = nullptr;  ///< pinned host memory, so that checking it after a wait costs no copy
+  IndexFault* fault = nullptr;  ///< pinned host memory, so checking it after synchronizing costs no copy
 
   void start(int index) {
     cudaDeviceProp found{};

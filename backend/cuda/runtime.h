@@ -35,7 +35,7 @@ std::string absence_reason();
 
 /// Makes `device` current, and gives `run` its compute stream and fault record.
 void enter(Device device, Run& run);
-/// Waits for the compute stream, and throws what its kernels flagged.
+/// Synchronizes with the compute stream, and throws any error that its kernels flagged.
 void synchronize(Device device);
 
 inline cudaStream_t stream_of(const Run& run) { return static_cast<cudaStream_t>(run.stream); }

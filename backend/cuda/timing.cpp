@@ -61,7 +61,7 @@ std::optional<double> Scratch::milliseconds(const Plan& plan) const try {
   const Ref<Storage> workspace = allocate_storage(device_, plan.workspace_bytes);
   const Run run = run_with(*workspace);
   const auto average = [&](int runs) {
-    stall(device_, int64_t{15} * runs);  // The time is to be the kernels', not the launches'.
+    stall(device_, int64_t{15} * runs);  // Hides the launch overhead, so only the kernels are timed.
     const Event start = record_event(device_);
     for (int i = 0; i < runs; ++i) plan.run(run);
     return milliseconds_between(start, record_event(device_)) / runs;

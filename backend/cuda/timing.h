@@ -14,8 +14,8 @@ bool has_passed(const Event& event);
 double milliseconds_between(const Event& start, const Event& end);
 void stall(Device device, int64_t microseconds);
 
-/// Stand-ins for a launch's operands, on the current GPU. Floating-point ones hold small values and all others zeros;
-/// every Argument is zero.
+/// Scratch tensors in place of a launch's operands, on the current GPU. Floating-point ones hold small values and all
+/// others zeros; every Argument is zero.
 class Scratch final : public Stopwatch {
  public:
   explicit Scratch(Uses operands);
@@ -32,7 +32,8 @@ class Scratch final : public Stopwatch {
   std::vector<void*> data_;
 };
 
-/// `plan`, or null if it does not keep NaN. A vendor's ReLU may turn NaN into 0, which would hide a run's divergence.
+/// `plan`, or null if it does not propagate NaN. A vendor's ReLU may turn NaN into 0, which would hide a run's
+/// divergence.
 PlanPtr if_it_keeps_nan(PlanPtr plan, Uses operands, size_t result);
 
 }  // namespace reel::detail::cuda

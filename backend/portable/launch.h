@@ -11,7 +11,7 @@
 #include "reel/runtime/launch.h"
 #include "reel/tensor/dispatch.h"
 
-// Portable kernels: one source for both devices, for work that is no expression, such as a gather or a window.
+// Portable kernels: one source for both devices, for work that a formula cannot express, such as a gather or a window.
 //
 //   // ops/pool/pool.kernel.h, in namespace reel::detail
 //   template <class T>

@@ -4,7 +4,7 @@
 #include "reel/runtime/argument.kernel.h"
 #include "reel/tensor/half.kernel.h"
 
-// The scalar functions of expressions, for both devices. T is float, double, int64_t or bool.
+// The scalar functions of formulas, for both devices. T is float, double, int64_t or bool.
 // Portable kernels use them too, as math::exp(x).
 namespace reel::detail::math {
 

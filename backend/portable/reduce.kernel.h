@@ -2,7 +2,7 @@
 
 #include "reel/backend/portable/math.kernel.h"
 
-// The reductions of expressions: where each starts, and how it joins two values.
+// The reductions of formulas: each one's identity, and how it combines two values.
 namespace reel::detail {
 
 struct SumOf {

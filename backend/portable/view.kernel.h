@@ -59,7 +59,7 @@ struct Team {
   int rank;
   int size;
 
-  /// Waits for the whole team, and makes its writes visible to all members.
+  /// A barrier for the team, which also makes its writes visible to all members.
   static void sync() {
 #ifdef __CUDACC_RTC__
     __syncthreads();

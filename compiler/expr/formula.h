@@ -35,8 +35,8 @@ Value argmax_of(Value x, Value index);
 /// 32 random bits, and a number in [0, 1) made of them. `index` is normally Input::flat_index().
 Value random_bits(Value seed, Value offset, Value index);
 Value random_uniform(Value seed, Value offset, Value index);
-/// Whether 0 <= index < size; if not, the op throws as IndexGuard describes. A check on which no output depends
-/// is left out.
+/// Whether 0 <= index < size; if not, the op throws as IndexGuard describes. The check is made only if one of the
+/// formula's outputs depends on it.
 Value index_in_range(Value index, Value size);
 
 struct FormulaState;

@@ -82,7 +82,7 @@ struct Term {
   friend auto operator<=>(const Term&, const Term&) = default;
 };
 
-/// An expression: terms in an order in which each follows its operands.
+/// A scalar expression graph: terms in topological order.
 class Graph {
  public:
   /// Equal terms are stored once.
@@ -92,7 +92,7 @@ class Graph {
   }
 
   /// Adds the terms of `other`, with their operands renumbered, and returns their new numbers. `substitute` may return
-  /// a node to use instead of a term, or no_term to keep it.
+  /// the number of a term to use instead of a term, or no_term to keep it.
   std::vector<TermId> splice(const Graph& other,
                              const std::function<TermId(TermId original, const Term& term)>& substitute = {});
 

@@ -35,7 +35,7 @@ class Typer {
     return term.op == Op::constant ? constant(term.value(), type) : graph_.add_rounded(typed_ids_[original], type);
   }
 
-  /// The widest type of `operands` and `least`. A literal only raises the kind.
+  /// The widest type of `operands` and `least`. A literal counts only by its kind: bool, integer or real.
   DType common_type(std::span<const TermId> operands, DType least) {
     DType type = bool_;
     for (const TermId operand : operands) {

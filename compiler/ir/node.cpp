@@ -54,7 +54,7 @@ std::vector<Use> Node::uses() const {
   visit_memory_ports(*this, [&](size_t position, const Region& region, const Port& port, Access access) {
     all.resize(std::max(all.size(), position + 1));
     all[position] = region.use_of(port, access);
-    // Along a dimension of size 1, the core keeps the stride that it was launched with.
+    // Along a dimension of size 1, the core keeps the stride of its original launch.
     for (size_t d = 0; position < operands.size() && d < region.shape.size(); ++d) {
       if (region.shape[d] == 1) all[position].layout.strides[d] = operands[position].strides()[d];
     }

@@ -19,10 +19,11 @@ struct ReadScalar final : PrimitiveOf<ReadScalar> {
   void describe(Key& /*key*/) const override {}
 };
 
-/// What happens to a result of a core on its way out: an activation, a cast, or a place in a larger tensor.
+/// An epilogue, applied to a result of a core as it is written: an activation, a cast, or a place in a larger tensor.
 struct Store {
   size_t result;  ///< which of the core's operands it is
-  /// If not, that operand has a layout but no buffer, and the region's first output takes its place in the launch.
+  /// Whether the result itself is written too. If not, that operand has a layout but no buffer, and the region's first
+  /// output takes its place in the launch.
   bool keeps_result;
   Region region;  ///< over the result's shape, and without rows
 

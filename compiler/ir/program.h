@@ -48,15 +48,15 @@ struct Program {
     std::erase_if(nodes, [](const Node& node) { return !node.core; });
   }
 
-  /// Whether `use` has each byte of its buffer, once.
+  /// Whether `use` touches each byte of its buffer exactly once.
   [[nodiscard]] bool covers(const Use& use) const;
-  /// Whether `port` gives each element of the region's space its own, and leaves none of its buffer out.
+  /// Whether `port` maps the region's space one-to-one onto its whole buffer.
   [[nodiscard]] bool covers(const Region& region, const Port& port) const;
   /// Work on the CPU, or a copy from it. Nothing comes back from a GPU within a step, so all of it can go first.
   [[nodiscard]] bool is_host_work(const Node& node) const;
   /// Which buffers some node writes.
   [[nodiscard]] std::vector<bool> written() const;
-  /// Which buffers can be seen after the step.
+  /// Which buffers are live after the step.
   [[nodiscard]] std::vector<bool> visible() const;
 };
 

@@ -40,7 +40,7 @@ struct Port {
   bool is_packed = false;
   /// Of an output: no input reads its memory, so it may be stored before the last loop.
   bool is_fresh = false;
-  /// Of a store's output: it holds the same function of the operand as that was, so it may stay if the operand does.
+  /// Of a store's output: it mirrors the operand, so a kernel that leaves the operand unchanged may skip this store.
   bool is_mirror = false;
 
   /// A port for all of `use`, over the use's own shape.
@@ -83,7 +83,7 @@ struct Region {
   void prune();
   /// Drops the outputs that are chosen, but for those without which a range check would be lost.
   void drop_outputs(const std::function<bool(size_t)>& is_chosen);
-  /// Drops an output, with any check that only it has.
+  /// Drops an output, even if a range check is lost with it.
   void remove_output(size_t index);
   /// Sets each output's is_fresh.
   void mark_fresh_outputs();
@@ -97,7 +97,7 @@ struct Region {
   [[nodiscard]] bool has_rows() const { return !reduced.empty(); }
   /// Whether it only stores what it loads, perhaps in another dtype.
   [[nodiscard]] bool is_copy() const;
-  /// Whether it is the very formula `function` of its one input, for a vendor that offers only a few.
+  /// Whether it computes exactly `function` of its one input. It matches a vendor's fixed epilogues.
   [[nodiscard]] bool computes(Value (*function)(Value)) const;
 };
 

@@ -22,7 +22,7 @@ inline constexpr const char* buffer_kind_names[] = {"temporary", "argument", "ex
                                                     "gradient",  "constant", "mirror"};
 inline constexpr const char* access_names[] = {"read", "write", "update"};
 
-/// The primitives that a text names. Their attributes are not spelled out, as a called function's body is not.
+/// The primitives that a text names. The text refers to each by name, and does not spell out its attributes.
 using Cores = std::map<std::string, std::shared_ptr<const Primitive>, std::less<>>;
 
 struct PrintOptions {

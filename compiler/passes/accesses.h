@@ -30,7 +30,7 @@ class Accesses {
     return writers(buffer).size() == 1 ? *writers(buffer).begin() : no_node;
   }
   [[nodiscard]] const NodeSet& effects() const { return effects_; }
-  /// Whether the buffer can be seen after the step.
+  /// Whether the buffer is live after the step.
   [[nodiscard]] bool is_visible(int buffer) const { return buffer < std::ssize(is_visible_) && is_visible_[buffer]; }
 
   /// Whether no node after `first` and before `last` changes what `region` reads.

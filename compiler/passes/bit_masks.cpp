@@ -25,7 +25,7 @@ TermId sole_test_of(const Graph& graph, size_t position) {
     Source source = is_reduction(term.op) || term.op == Op::index_in_range ? Source::others : Source::constants;
     if (term.op == Op::input) source = term.detail == static_cast<int64_t>(position) ? Source::input : Source::others;
     for (const TermId operand : term.operands()) source = std::max(source, sources[operand]);
-    // What follows from a test is not that test, though it needs no other input.
+    // A term that is computed from the test also depends on no other input, but only the test itself is wanted.
     const auto is_test = [&](TermId operand) {
       return sources[operand] == Source::input && graph[operand].type == bool_;
     };

@@ -6,8 +6,8 @@
 #include "reel/compiler/schedule/loop_nest.h"
 #include "reel/tensor/layout.h"
 
-// Each map in turn looks at the maps that wrote its inputs. It may merge with one, or compute that input again itself,
-// whichever moves fewest bytes. Values are rounded where they used to be stored.
+// Producer-consumer fusion of maps. A map merges with the map that wrote one of its inputs, or recomputes that input,
+// whichever moves fewer bytes. Values are still rounded wherever the unfused program stored them.
 namespace reel::detail {
 namespace {
 
@@ -16,7 +16,8 @@ constexpr int64_t launch_cost = 4 << 20;
 /// Beyond these a kernel would spill registers, and be slow to compile.
 constexpr size_t most_ports = 32;
 constexpr TermId most_terms = 256;
-/// An input that is broadcast is computed again for each of its uses, so only if that is cheap.
+/// An input that is broadcast is computed again for each of its uses, so it is recomputed only if it has at most this
+/// many terms.
 constexpr TermId most_repeated_terms = 12;
 
 /// Adds to `host` the terms that give what `sample`, which has one element for each row, would read of output number
@@ -134,7 +135,7 @@ class MapFusion {
 
   static int64_t cost(const Node& node) { return node.core ? traffic_of(node.map) + launch_cost : 0; }
 
-  /// Whether the region does the same wherever it runs from step `first` to step `last`.
+  /// Whether the region gives the same results at any position from node `first` to node `last`.
   [[nodiscard]] bool may_move(const Region& region, int first, int last) const {
     if (region.graph.count_checks() > 0 && any_between(accesses_.effects(), first, last)) return false;
     return accesses_.inputs_unchanged(region, first, last) &&
@@ -144,7 +145,7 @@ class MapFusion {
            });
   }
 
-  /// Whether nothing but `consumer` wants what `producer` wrote to `buffer`.
+  /// Whether only `consumer` reads what `producer` wrote to `buffer`.
   [[nodiscard]] bool is_private(int buffer, int producer, int consumer) const {
     return !accesses_.is_visible(buffer) && !any_between(accesses_.readers(buffer), producer, consumer) &&
            !any_between(accesses_.readers(buffer), consumer, INT32_MAX);
@@ -197,7 +198,8 @@ class MapFusion {
 
     Node earlier = nodes_[p];
     if (is_private(input.buffer, p, c)) {
-      // The consumer takes over the output's range checks if it makes all of them, and passes no other effect.
+      // The consumer takes over the output's range checks if it recomputes every element, and no other effect lies
+      // between.
       const Use read = consumer.use_of(input);
       if (program_.covers(read) && !any_between(accesses_.effects(), p, c)) {
         earlier.map.remove_output(output);

@@ -28,7 +28,7 @@ void work_in_place(Program& program) {
              std::ranges::count(map.inputs, input.buffer, &Port::buffer) == 1;
     });
     if (dying.empty()) continue;
-    // The output must wait for the input's other readers, which could else run beside it or later.
+    // Prefers the input with the fewest readers: overwriting it makes this node depend on all of them.
     std::ranges::stable_sort(dying, {}, [&](const Port& port) { return accesses.readers(port.buffer).size(); });
 
     const LoopNest nest = nest_of(map);

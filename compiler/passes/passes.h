@@ -2,7 +2,7 @@
 
 #include "reel/compiler/ir/program.h"
 
-// What is done to a recording before it is replayed, in this order.
+// The passes over a recorded program, in the order in which they run.
 namespace reel::detail {
 
 /// Gives a temporary that is wholly overwritten a new buffer, so that a write in place is like any other.
@@ -11,7 +11,7 @@ void rename_overwritten(Program& program);
 /// Drops the nodes, and the outputs of maps, that have no effect and whose results nothing reads.
 void drop_dead_work(Program& program);
 
-/// Joins maps where that moves fewer bytes or saves a launch.
+/// Fuses maps where that moves fewer bytes or saves a launch.
 void fuse_maps(Program& program);
 
 /// Moves elementwise work and copies into the stores of the product, convolution or other core whose result they read.
@@ -26,7 +26,7 @@ void mirror_weights(Program& program);
 /// Lets a map write its output over an input that nothing reads afterwards.
 void work_in_place(Program& program);
 
-/// Puts off work whose result would lie unused while the most memory is needed.
+/// Delays nodes whose results would lie unused during the memory peak.
 void lower_peak_memory(Program& program);
 
 }  // namespace reel::detail

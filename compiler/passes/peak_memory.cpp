@@ -4,8 +4,9 @@
 
 #include "reel/compiler/passes/passes.h"
 
-// Memory peaks where the backward pass starts, since all activations are still held. A weight's gradient that is found
-// there is needed much later, so it can wait until some of them are freed. The same work is done in another order.
+// Memory peaks where the backward pass starts, since all activations are still held. A weight's gradient that is
+// computed there is needed much later, so it can be delayed until some of them are freed. The same work is done in
+// another order.
 namespace reel::detail {
 namespace {
 
@@ -91,7 +92,7 @@ class MemoryTimeline {
       for (const auto& [buffer, range] : own) total += counts(range) ? program_.buffers[buffer].bytes : 0;
       return total;
     };
-    // Only a new result is worth putting off.
+    // Only a node that starts a buffer's live range is worth delaying.
     if (own_bytes([&](const LiveRange& range) { return range.first == from; }) == 0) return;
 
     int64_t highest = 0;
@@ -121,7 +122,7 @@ class MemoryTimeline {
 
   const Program& program_;
   const std::vector<Footprint>& footprints_;
-  std::vector<LiveRange> live_ranges_;  ///< by buffer; those that always exist reach past both ends
+  std::vector<LiveRange> live_ranges_;  ///< by buffer; those that outlive the step reach past both ends
   std::vector<int64_t> bytes_;
 };
 

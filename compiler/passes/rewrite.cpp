@@ -17,7 +17,7 @@ struct Axis {
 }  // namespace
 
 bool is_fusable(const Node& node) {
-  // Reductions over no dimension would take on the rows of whatever they joined.
+  // A reduction over no dimension would wrongly reduce over the rows of any map that it was fused with.
   return node.is<Map>() && node.map.shape.numel() > 0 && (node.map.has_rows() || !node.map.graph.has_reduction());
 }
 

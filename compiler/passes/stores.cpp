@@ -47,7 +47,8 @@ int64_t added_traffic(const Store& store) {
   return total;
 }
 
-/// Terms do not know their ops, but the elementwise ones come first.
+/// Moves the names of the fused ops to the producer. Terms do not record their ops, but elementwise ops are listed
+/// first.
 void move_names(Node& rest, std::vector<const char*>& to) {
   const size_t count =
       rest.map.outputs.empty() ? rest.ops.size() : std::clamp<size_t>(rest.ops_before_rows, 1, rest.ops.size());

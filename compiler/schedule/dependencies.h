@@ -13,7 +13,7 @@ struct MemoryRange {
   bool is_write;
 };
 
-/// For each node, earlier ones that must finish first. All others may run beside it.
+/// For each node, earlier ones that must finish first. All others may run concurrently with it.
 std::vector<std::vector<size_t>> find_dependencies(const std::vector<std::vector<MemoryRange>>& ranges);
 
 }  // namespace reel::detail

@@ -56,7 +56,7 @@ int64_t LoopNest::operand_bytes() const {
 }
 
 void LoopNest::arrange_dimensions(const Shape& original, const Dims& over) {
-  // Scattered writes cost more than scattered reads, but a reduction hardly writes.
+  // Scattered writes cost more than scattered reads, but a reduction writes little.
   const std::vector<Port*> ports = over.empty() ? ports_of(outputs, inputs) : ports_of(inputs, outputs);
   std::vector<Strides> given;
   std::vector<Strides> models;
@@ -146,7 +146,7 @@ void LoopNest::schedule() {
     reducing_loops = std::max(reducing_loops, stage.back());
   }
 
-  // All stores wait for the last loop, since an output may overwrite an input.
+  // All stores go into the last loop, since an output may overwrite an input.
   std::vector<size_t> stores;
   int loop_count = reducing_loops;
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -15,9 +15,9 @@ struct RowLoop {
 
 /// A region put in the order in which both devices run it: one kernel's worth of work.
 ///
-/// Dimensions are sorted by stride and merged; those that tell rows apart come first, then those of a row. For each
-/// row, `row_terms[0]` are computed, then loop 0 goes over the row, then `row_terms[1]` and so on; last, the outputs
-/// that are per row are stored. Elementwise work has rows of one element, and no loop.
+/// Dimensions are sorted by stride and merged; the outer ones, which index the rows, come first, and then the reduced
+/// ones. For each row, `row_terms[0]` are computed, then loop 0 goes over the row, then `row_terms[1]` and so on; last,
+/// the outputs that are per row are stored. Elementwise work has rows of one element, and no loop.
 struct LoopNest {
   explicit LoopNest(const Region& region);
 
@@ -36,7 +36,7 @@ struct LoopNest {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   Shape shape;
-  size_t outer_rank = 0;      ///< how many dimensions tell rows apart; at least one
+  size_t outer_rank = 0;      ///< how many dimensions index the rows; at least one
   bool row_is_inner = false;  ///< whether neighbours in memory belong to the same row
 
   std::vector<bool> varies;     ///< along a row
@@ -54,7 +54,7 @@ struct LoopNest {
   void schedule();
 };
 
-/// Nests that run one after the other, and share a workspace.
+/// Loop nests that run one after the other, and share a workspace.
 struct NestSequence {
   std::vector<LoopNest> nests;
   int64_t workspace_bytes = 0;
@@ -62,9 +62,9 @@ struct NestSequence {
   [[nodiscard]] int64_t operand_bytes() const;
 };
 
-/// `whole` with each row cut into `splits` parts that run side by side. Each reduction then takes two nests: one for
-/// the parts, and one that joins them. A fresh output that needs no reduction is stored by the first nest and read
-/// back by the others, if that moves fewer bytes than computing it again.
+/// `whole` with each row cut into `splits` parts that run in parallel. Each reduction then takes two nests: one for the
+/// parts, and one that joins them. A fresh output that needs no reduction is stored by the first nest and read back by
+/// the others, if that moves fewer bytes than computing it again.
 NestSequence split_rows(const LoopNest& whole, int64_t splits);
 
 /// `region` as it would be scheduled in a program, where no two buffers overlap.

@@ -7,7 +7,7 @@
 namespace reel::detail {
 namespace {
 
-/// Sharing memory makes one node wait for another, so up to this much is spent on not sharing small buffers.
+/// Sharing memory adds a dependency between two nodes, so up to this much is spent on not sharing small buffers.
 constexpr int64_t unshared_bytes = 16 << 20;
 
 struct Lifetime {
@@ -65,7 +65,7 @@ std::vector<Lifetime> lifetimes_of(const Program& program, const std::vector<int
   return lifetimes;
 }
 
-/// The first offset at which `lifetime` meets none of those that live at the same time.
+/// The first offset at which `lifetime` overlaps no buffer that is live at the same time.
 int64_t lowest_gap(const Lifetime& lifetime, const std::vector<const Lifetime*>& by_offset) {
   int64_t offset = 0;
   for (const Lifetime* other : by_offset) {
@@ -82,7 +82,7 @@ MemoryPlan plan_memory(const Program& program, const std::vector<int64_t>& works
                        const GradientBlocks& gradients) {
   MemoryPlan plan{std::vector<int64_t>(program.buffers.size(), -1), std::vector<int64_t>(program.nodes.size(), -1), {}};
   std::vector<Lifetime> lifetimes = lifetimes_of(program, workspace_bytes, gradients, plan);
-  // An empty buffer that always lives keeps others from lying across the end of a gradient block.
+  // An empty buffer that is always live keeps others from lying across the end of a gradient block.
   std::map<int, int64_t> block_ends;
   for (const auto& [device, bytes] : gradients.bytes)
     lifetimes.push_back({device, 0, 0, INT64_MAX, &(block_ends[device.index()] = bytes), true});

@@ -23,7 +23,7 @@ struct MemoryPlan {
   std::vector<std::pair<Device, int64_t>> arena_bytes;
 };
 
-/// Lets buffers share memory whose lifetimes do not meet.
+/// Lets buffers share memory if their lifetimes do not overlap.
 MemoryPlan plan_memory(const Program& program, const std::vector<int64_t>& workspace_bytes,
                        const GradientBlocks& gradients = {});
 

@@ -35,7 +35,7 @@ std::vector<const Kernel*> kernels_for(const Node& node) {
   for (const Kernel& kernel : registered->second) {
     if (kernel.platform != platform || !is_enabled(kernel.tier, node.device)) continue;
     if (kernel.accepts != nullptr && !kernel.accepts(node)) continue;
-    // A store must not take a core away from the vendor's call that was asked for.
+    // Under REEL_KERNELS=vendor, fusing a store must not move the core from the vendor's kernel to reel's.
     if (is_requested && kernel.tier != Tier::on_request && !node.stores.empty()) break;
     is_requested = kernel.tier == Tier::on_request;
     if (node.stores.empty() || (kernel.accepts_stores != nullptr && kernel.accepts_stores(node)))

@@ -19,7 +19,7 @@ struct Kernel {
   const char* name;  ///< Kernels of one tier are tried in the order of their names.
   Platform platform;
   Tier tier = Tier::preferred;
-  bool calls_vendor = false;  ///< it calls a vendor's library, and so cannot be built without the device
+  bool calls_vendor = false;  ///< it calls a vendor's library, and so cannot be built without a GPU
   /// Whether it takes the core with these operands. Null takes all.
   bool (*accepts)(const Node& node) = nullptr;
   /// Whether it also does the node's stores. Null takes none.

@@ -11,8 +11,8 @@
 namespace reel::detail {
 namespace {
 
-/// Timing is on a stream, where a second launch takes about this long. In a graph it takes a third of that, so a fused
-/// kernel must win without that advantage.
+/// The credit that the unfused sequence gets in timing. Timing is on a stream, where its second launch takes about this
+/// long; in a CUDA graph that launch takes a third of it.
 constexpr double launch_milliseconds = 0.003;
 
 /// The core and then each store as a map. A result that is not kept goes straight to its store's target if it fits

@@ -55,7 +55,7 @@ class StreamUploader final : public Uploader {
     for (const Tensor* tensor : tensors) bytes += can_stage(*tensor) ? round_up(tensor->nbytes(), alignment) : 0;
     if (bytes == 0) return;
     if (!buffer.memory || buffer.memory->bytes < bytes) {
-      // Freeing pinned memory waits for the GPU, so a buffer that has been too small once gets room to spare.
+      // Freeing pinned memory synchronizes, so a buffer that has been too small once gets room to spare.
       buffer.memory = allocate_pinned(buffer.memory ? 2 * bytes : bytes);
     }
     int64_t offset = 0;

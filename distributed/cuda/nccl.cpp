@@ -61,7 +61,7 @@ ncclDataType_t nccl_type(DType dtype) {
   }
 }
 
-/// A graph needs no second stream: its nodes wait only for the memory that they touch.
+/// A graph needs no second stream: its nodes depend only on those that touch the same memory.
 bool is_capturing(cudaStream_t stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   check(cudaStreamIsCapturing(stream, &status), "cudaStreamIsCapturing");

@@ -49,7 +49,7 @@ double validation_loss(CharRNN& model, const std::vector<example::TextBatch>& ba
   return total.item<double>() / static_cast<double>(characters);
 }
 
-/// `prompt` and `count` more characters. They stay on the device, so nothing waits until the end.
+/// `prompt` and `count` more characters. They stay on the device, so nothing synchronizes until the end.
 Tensor write(CharRNN& model, const Tensor& prompt, int64_t count, double temperature) {
   const NoGrad no_grad;
   model.eval();

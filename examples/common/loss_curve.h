@@ -13,7 +13,7 @@ namespace example {
 class LossCurve {
  public:
   void add(std::string_view series, int64_t step, double loss);
-  /// Takes a scalar on any device. Such losses are read in batches, so most steps do not wait for the GPU.
+  /// Takes a scalar on any device. Such losses are read in batches, so most steps do not synchronize.
   void add(std::string_view series, int64_t step, const reel::Tensor& loss);
 
   /// Writes loss.csv and loss.svg into `folder`.

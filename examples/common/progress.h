@@ -17,7 +17,7 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  /// Counts one step. The loss, if any, is read only when it is shown, so most steps do not wait for the GPU.
+  /// Counts one step. The loss, if any, is read only when it is shown, so most steps do not synchronize.
   void advance(const reel::Tensor& loss = {});
   /// Prints a line above the bar.
   void print(std::string_view line);

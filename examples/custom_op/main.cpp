@@ -1,5 +1,5 @@
-// An op whose forward and backward are the program's own CUDA kernels: the Snake activation, with a frequency for each
-// column. The program checks it with gradcheck, and against the same function written as a formula.
+// An op whose forward and backward are custom CUDA kernels: the Snake activation, with a frequency for each column. The
+// program checks it with gradcheck, and against the same function written as a formula.
 #include <reel/reel.h>
 
 #include <cstdio>

@@ -46,7 +46,7 @@ struct Decoder {
     if (level < 0 && !harmless) give_up(state);
   }
 
-  /// Some cameras pad before a marker. After a scan, other bytes than zeros mean that its decoder lost its way.
+  /// Some cameras pad before a marker. After a scan, other bytes than zeros mean that the scan is corrupt.
   [[nodiscard]] bool skipped_padding() const {
     if (info.input_scan_number == 0) return true;
     // The source's position is that of the marker's first byte.

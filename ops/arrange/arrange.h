@@ -12,8 +12,8 @@ namespace reel {
 
 /// The whole tensor `dims[i]` times along each dimension. Missing leading counts are 1.
 [[nodiscard]] Tensor tile(const Tensor& input, const Shape& dims);
-/// Each entry `repeats` times in a row. A tensor gives one count for each entry, and waits for the device unless
-/// `output_size` is given. Without `dim` the input is flattened.
+/// Each entry `repeats` times in a row. A tensor gives one count for each entry, and synchronizes unless `output_size`
+/// is given. Without `dim` the input is flattened.
 [[nodiscard]] Tensor repeat_interleave(const Tensor& input, const TensorOrScalar& repeats,
                                        const RepeatInterleaveOptions& options = {});
 

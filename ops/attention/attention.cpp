@@ -80,7 +80,7 @@ Visibility checked_visibility(const AttentionOptions& options, const AttentionCa
   }
   if (options.is_causal) result.keys_after = 0;
 
-  // Leaving out what changes nothing opens more of cuDNN's kernels.
+  // Dropping restrictions that have no effect makes more of cuDNN's kernels eligible.
   if (options.align_last && call.queries() == 1 && result.keys_before == Visibility::all) {
     result.keys_after = Visibility::all;
   }

@@ -2,7 +2,7 @@
 
 #include "reel/ops/window/lanes.kernel.h"
 
-// Convolution by its definition, one element of the result at a time: the last resort on both devices.
+// Convolution by its definition, one element of the result at a time: the fallback on both devices.
 namespace reel::detail {
 
 /// Each pass computes one of the three tensors from the other two. Its number is that tensor's place as an operand.

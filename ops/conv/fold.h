@@ -18,7 +18,8 @@ struct Folding {
   FoldedArray weight;
 };
 
-/// Those that are worth timing: none unless the channels are awkward and come last. `operands` are as for the GPU.
+/// Those that are worth timing: none unless the channels come last and suit tensor cores badly. `operands` are as for
+/// the GPU.
 std::vector<Folding> foldings_of(const Convolution& convolution, Uses operands);
 
 }  // namespace reel::detail

@@ -32,7 +32,7 @@ struct FromBlobOptions {
   Device device{};               ///< where the memory is: the CPU unless given, whatever default_device() says
   bool requires_grad = false;
   std::optional<Strides> strides{};      ///< in elements; row-major by default
-  std::function<void(void*)> deleter{};  ///< gets the pointer once the last tensor has let go of it
+  std::function<void(void*)> deleter{};  ///< gets the pointer once the last tensor over it is dropped
 };
 
 /// A tensor over memory that the caller owns, without a copy. Without a deleter the memory must outlive the tensor, its

@@ -18,8 +18,8 @@ struct CTCLossOptions {
 /// The negative log of the probability of each target, summed over all its alignments.
 ///
 /// `targets` is [batch, longest], padded with anything, or the targets one after another. It and the lengths, which
-/// are [batch], hold integers and may be on the CPU or on the device of `log_probs`. Nothing waits for the GPU, and the
-/// gradient is repeatable. Under Autocast it runs in float32. It has no second derivative.
+/// are [batch], hold integers and may be on the CPU or on the device of `log_probs`. It does not synchronize, and the
+/// gradient is deterministic. Under Autocast it runs in float32. It has no second derivative.
 [[nodiscard]] Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
                               const Tensor& target_lengths, const CTCLossOptions& options = {});
 
@@ -28,7 +28,7 @@ struct CTCGreedyOptions {
   int64_t blank = 0;
 };
 
-/// For each sequence, the likeliest class of every step, with repeats merged and blanks removed. Waits for the device.
+/// For each sequence, the likeliest class of every step, with repeats merged and blanks removed. It synchronizes.
 [[nodiscard]] std::vector<std::vector<int64_t>> ctc_greedy_decode(const Tensor& log_probs,
                                                                   const CTCGreedyOptions& options = {});
 
@@ -45,7 +45,7 @@ struct CTCHypothesis {
 };
 
 /// For each sequence, the likeliest label sequences that a prefix beam search finds, best first.
-/// The search runs on the host, so it waits for the device.
+/// The search runs on the host, so it synchronizes.
 [[nodiscard]] std::vector<std::vector<CTCHypothesis>> ctc_beam_search(const Tensor& log_probs,
                                                                       const CTCBeamOptions& options = {});
 

@@ -21,7 +21,7 @@ struct ElementwiseOptions {
   std::optional<DType> dtype{};  ///< of the result; by default the inputs' floating-point dtype, else float32
 };
 
-/// An elementwise op of your own, as one kernel on either device, with derivatives of every order. It needs no nvcc.
+/// A custom elementwise op, as one kernel on either device, with derivatives of every order. It needs no nvcc.
 ///
 ///     static const Elementwise swish("swish", [](expr::Value x, expr::Value beta) { return x * sigmoid(beta * x); });
 ///     Tensor y = swish(x, 1.7);

@@ -16,7 +16,7 @@ constexpr std::array list_names{"reads", "writes", "updates"};
 
 }  // namespace
 
-/// A user's launcher is its own attribute: its bytes are part of the key.
+/// A custom kernel's launcher is the primitive's attribute: its bytes are part of the key.
 struct CustomKernel : PrimitiveOf<CustomKernel> {
   const char* label = nullptr;
   ErasedLauncher call = nullptr;

@@ -74,7 +74,8 @@ void launch_erased(std::string_view name, const KernelOperands& operands, Erased
 
 }  // namespace detail
 
-/// Runs your own kernel the way reel runs its own: in order, counted as a write, and seen by profiles and captures.
+/// Launches a custom kernel like a built-in one: in stream order, counted as a write, and seen by profiles and
+/// captures.
 /// autograd::record gives it a derivative.
 ///
 ///     launch_custom("twice", {.reads = {x}, .writes = {y}}, [n = x.numel()](const KernelCall& call) {

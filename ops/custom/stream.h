@@ -18,10 +18,10 @@ using Stream = CUstream_st*;
 /// The stream on which reel's work for that GPU runs.
 [[nodiscard]] Stream stream(Device device = default_device());
 
-/// What is queued on `other` from now on waits for what reel has queued so far. The host does not wait.
+/// What is queued on `other` from now on waits for what reel has queued so far. It does not block the host.
 void make_stream_wait(Stream other, Device device = default_device());
 
-/// What reel queues from now on waits for what is queued on `other` so far. The host does not wait.
+/// What reel queues from now on waits for what is queued on `other` so far. It does not block the host.
 void wait_for_stream(Stream other, Device device = default_device());
 
 }  // namespace reel::gpu

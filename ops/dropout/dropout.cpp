@@ -22,7 +22,7 @@ bool drops(const char* op, const Tensor& input, const DropoutOptions& options) {
   return true;
 }
 
-/// A product, not a choice, so that NaN survives as it does in PyTorch.
+/// It multiplies rather than selects, so that NaN propagates as it does in PyTorch.
 Value masked(Value x, Value p, Value scale, Value seed, Value offset, Value index) {
   return x * where(random_uniform(seed, offset, index) < p, 0, scale);
 }

@@ -125,7 +125,7 @@ struct CloseOptions {
 /// Whether |input − other| ≤ atol + rtol · |other|, for each element or for all. The dtypes must agree.
 [[nodiscard]] Tensor isclose(const Tensor& input, const Tensor& other, const CloseOptions& options = {});
 [[nodiscard]] bool allclose(const Tensor& input, const Tensor& other, const CloseOptions& options = {});
-/// Whether the shapes and all values are the same. Like allclose, it waits for the device.
+/// Whether the shapes and all values are the same. Like allclose, it synchronizes.
 [[nodiscard]] bool equal(const Tensor& input, const Tensor& other);
 
 /// The operators are Python's: `/` is true division and `%` is remainder. `!` is logical_not.

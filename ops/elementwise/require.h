@@ -5,7 +5,8 @@
 namespace reel::detail {
 
 /// Throws an Error with `message` unless every element of the bool `condition` holds: at once on the CPU, and at the
-/// next wait on the GPU. It reads nothing back, so a step that calls it can be replayed. `message` must live for ever.
+/// next synchronization on the GPU. It reads nothing back, so a step that calls it can be replayed. `message` must live
+/// for ever.
 void require(const Tensor& condition, const char* message);
 
 }  // namespace reel::detail

@@ -8,7 +8,7 @@
 #include "reel/tensor/tensor.h"
 
 /// torchvision's transforms, for one image [C, H, W] or a batch [N, C, H, W], uint8 or floating-point, on any device.
-/// The random ones draw for each image on its own, and none waits for the GPU. All keep `channels_last`.
+/// The random ones draw for each image on its own, and none synchronizes. All keep `channels_last`.
 namespace reel::vision {
 
 /// `32` or `{height, width}`.

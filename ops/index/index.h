@@ -10,7 +10,7 @@
 #include "reel/tensor/tensor.h"
 
 // Reading and writing elements by position. Index tensors are int64 or int32, and may be on the CPU when the data is
-// on a GPU. An index out of range is an Error, which a GPU throws at the next wait.
+// on a GPU. An index out of range is an Error, which a GPU throws at the next synchronization.
 namespace reel {
 
 /// Python's `start:stop:step`. Negative bounds count from the end; the step is positive.
@@ -91,14 +91,14 @@ struct TakeAlongDimOptions {
 [[nodiscard]] Tensor take_along_dim(const Tensor& input, const Tensor& indices,
                                     const TakeAlongDimOptions& options = {});
 
-/// The elements where `mask` is true, as a vector. The two broadcast. Waits for the device.
+/// The elements where `mask` is true, as a vector. The two broadcast. It synchronizes.
 [[nodiscard]] Tensor masked_select(const Tensor& input, const Tensor& mask);
 
-/// The coordinates of the elements that are not zero, one in each row, in row-major order. Waits for the device.
+/// The coordinates of the elements that are not zero, one in each row, in row-major order. It synchronizes.
 [[nodiscard]] Tensor nonzero(const Tensor& input);
 
 struct OneHotOptions {
-  int64_t num_classes = -1;  ///< -1 stands for the largest label plus one, which waits for the device
+  int64_t num_classes = -1;  ///< -1 stands for the largest label plus one, which synchronizes
 };
 
 /// An int64 tensor with one more dimension, which is 1 at each label and 0 elsewhere.
@@ -109,7 +109,7 @@ struct BincountOptions {
   int64_t minlength = 0;
 };
 
-/// How often each of 0, 1, 2, ... occurs in a vector of integers. Waits for the device.
+/// How often each of 0, 1, 2, ... occurs in a vector of integers. It synchronizes.
 [[nodiscard]] Tensor bincount(const Tensor& input, const BincountOptions& options = {});
 
 }  // namespace reel

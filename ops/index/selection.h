@@ -48,7 +48,7 @@ Tensor put(const Tensor& table, const Tensor& positions, const Selection& select
 /// Records `values`, which were found in another way, as if take had.
 Tensor record_take(Tensor values, const Tensor& table, const Tensor& positions, const Selection& selection);
 
-/// The row-major numbers of the true elements of `mask`. Waits for its device.
+/// The row-major numbers of the true elements of `mask`. It synchronizes.
 Tensor true_positions(const char* op, const Tensor& mask);
 
 /// Other sizes for a contiguous tensor, below the tape.

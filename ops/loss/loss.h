@@ -70,7 +70,7 @@ struct KlDivOptions {
 /// d² / 2 where the distance d is below delta, else delta * (d - delta / 2).
 [[nodiscard]] Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options = {});
 
-/// For probabilities. Each logarithm stops at -100, so the loss is finite.
+/// For probabilities. Each logarithm is clamped at -100, so the loss is finite.
 [[nodiscard]] Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
                                           const BinaryCrossEntropyOptions& options = {});
 /// binary_cross_entropy of sigmoid(input), but accurate for logits of any size.

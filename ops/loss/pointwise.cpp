@@ -138,7 +138,7 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Bin
   static const PointwiseLoss loss(
       "binary_cross_entropy",
       [](Value x, Value y, Value) { return (y - 1) * maximum(log1p(-x), -100) - y * maximum(log(x), -100); },
-      // The gradient ignores where the logarithms stop, so that a certain but wrong prediction still learns.
+      // The gradient ignores the clamping of the logarithms, so that a confident but wrong prediction still gets one.
       [](Value x, Value y, Value) -> Values {
         return {(x - y) / maximum((1 - x) * x, 1e-12), log1p(-x) - log(x), 0.0};
       });

@@ -5,7 +5,7 @@
 namespace reel::detail {
 
 /// batch_norm whose momentum is divided by `batches` + 1, if that count on the input's device is defined. With a
-/// momentum of 1 the running statistics are then the average of all batches so far, and the host never waits.
+/// momentum of 1 the running statistics are then the average of all batches so far, with no synchronization.
 Tensor counted_batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var,
                           const Tensor& weight, const Tensor& bias, const BatchNormOptions& options,
                           const Tensor& batches);

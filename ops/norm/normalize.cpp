@@ -201,7 +201,7 @@ Tensor normalize_rows(const Normalization& norm, const Tensor& input, const Tens
   const Tensor scale = per_row(recorded);
   {
     const NoGrad no_grad;
-    // Given statistics leave plain elementwise work, which a result for each row would tie to one walk along it.
+    // With given statistics the work is plain elementwise. A per-row output would force it into a loop over each row.
     const bool is_given = statistics == Statistics::running;
     if (is_given && recorded) run_forward(norm, input, {}, {}, running, {{}, mean, scale});
     const TensorList results = is_given ? TensorList{output, {}, {}} : TensorList{output, mean, scale};

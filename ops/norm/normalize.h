@@ -47,7 +47,7 @@ struct Normalization {
   const NormKernels* kernels = nullptr;  ///< null for the formulas
 };
 
-/// What a route does in place of the formulas. The mean and the scale that it saves are theirs.
+/// What a route does in place of the formulas. It saves the same mean and scale as they do.
 struct NormKernels {
   /// `results` are the output and, if they are defined and it is training, the mean and the scale.
   void (*forward)(const Normalization& norm, const Tensor& input, const Tensor& weight, const Tensor& bias,

@@ -8,7 +8,7 @@ namespace reel::distributions {
 
 class Normal {
  public:
-  /// `loc` and `scale` broadcast. A scale that is not positive throws: on the GPU, at the next wait.
+  /// `loc` and `scale` broadcast. A scale that is not positive throws: on the GPU, at the next synchronization.
   Normal(const TensorOrScalar& loc, const TensorOrScalar& scale);
 
   [[nodiscard]] const Shape& batch_shape() const { return loc_.shape(); }

@@ -29,7 +29,8 @@ void check_weights(const Tensor& weights, int64_t needed) {
       "replacement, one for each sample)");
 }
 
-/// Each category arrives after an exponential wait at the rate of its weight; the first to arrive are the sample.
+/// Each category arrives after an exponentially distributed time, at the rate of its weight; the first to arrive are
+/// the sample.
 Tensor by_race(const Tensor& weights, int64_t count, const std::optional<Generator>& generator) {
   static const Formula speed("multinomial", [](Value w, Value seed, Value offset, Value index) {
     return where(w > 0, log(w) - log(-log1p(-minimum(open_uniform(seed, offset, index), 1 - 0x1p-24))), -INFINITY);

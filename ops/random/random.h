@@ -48,7 +48,7 @@ struct GeneratorOptions {
 [[nodiscard]] Tensor normal(double mean, double std, const Shape& shape, const RandomOptions& options = {});
 
 /// `num_samples` int64 positions for each row of `input`, a vector or matrix of weights that need not sum to 1.
-/// Weights that are negative, not finite or all 0 throw: at once on the CPU, at the next wait on the GPU.
+/// Weights that are negative, not finite or all 0 throw: at once on the CPU, at the next synchronization on the GPU.
 [[nodiscard]] Tensor multinomial(const Tensor& input, int64_t num_samples, const MultinomialOptions& options = {});
 
 }  // namespace reel

@@ -2,7 +2,7 @@
 
 #include "reel/backend/portable/math.kernel.h"
 
-// One hidden unit over one step, forward and backward. Every own kernel of the recurrent layers is built on this.
+// One hidden unit over one step, forward and backward. All of reel's recurrent kernels are built on this.
 namespace reel::detail::rnn {
 
 /// `identity` passes its recurrent input on. It is how an LSTM's projected state is masked and stored.
@@ -41,7 +41,7 @@ struct Activations {
   M extra;            ///< an LSTM's old cell state, or the recurrent input of a GRU's new gate
 };
 
-/// Moves `h` and `c` one step on. `x` and `r` are the gates' inputs from the sequence and from the old state.
+/// Advances `h` and `c` by one step. `x` and `r` are the gates' inputs from the sequence and from the old state.
 template <class M>
 Activations<M> advance(Cell cell, Clip clip, const M* x, const M* r, M& h, M& c) {
   if (cell == Cell::lstm) {
@@ -71,7 +71,7 @@ struct GateGradients {
   M r[max_gates];
 };
 
-/// Moves `dh` and `dc` one step back. `dh` still lacks what reaches the old state through `r`.
+/// Backpropagates `dh` and `dc` through one step. `dh` still lacks what reaches the old state through `r`.
 template <class M>
 GateGradients<M> backpropagate(Cell cell, Clip clip, const Activations<M>& activations, M old_h, M& dh, M& dc) {
   if (cell == Cell::lstm) {

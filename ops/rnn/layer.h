@@ -57,7 +57,8 @@ struct Needs {
   bool weights;
 };
 
-/// A route's forward pass, and the way back. `backward` captures no tensor: it is given `reserve` again.
+/// The results of a route's forward pass, and its backward pass. `backward` captures no tensor: it is given `reserve`
+/// again.
 struct LayerRun {
   Results results;
   TensorList reserve{};

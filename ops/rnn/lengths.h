@@ -12,7 +12,7 @@ namespace reel::detail {
 void check_integers(std::string_view op, std::string_view what, const Tensor& tensor, Device device);
 
 /// `lengths` as [batch], from that shape or, for one sequence, from []. On the CPU each is checked to be in
-/// [0, longest]. On the GPU that would need a wait, so the kernel that reads them has to check.
+/// [0, longest]. On the GPU that would synchronize, so the kernel that reads them has to check.
 Tensor checked_lengths(std::string_view op, std::string_view what, const Tensor& lengths, int64_t batch,
                        int64_t longest, Device device);
 

@@ -3,7 +3,8 @@
 #include "reel/ops/rnn/recurrence.h"
 #include "reel/runtime/launch.h"
 
-// The own route. The input transform and all gradients of weights are single products over every step at once.
+// The native route, on reel's kernels. The input transform and all gradients of weights are single products over every
+// step at once.
 namespace reel::detail::rnn {
 namespace {
 

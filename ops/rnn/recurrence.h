@@ -3,17 +3,17 @@
 #include "reel/ops/rnn/layer.h"
 #include "reel/runtime/launch.h"
 
-// The part of a layer that is sequential. What is not, native_layer() does before and after in large matrix products.
+// The sequential part of a layer. native_layer() does the rest before and after it, in large matrix products.
 // Tensors are [directions, steps, batch, ...], or [directions, batch, ...] if they hold one step, and weights are
 // [directions, ...]. Rows and columns may be padded with zeros, so widths come from Sizes.
 namespace reel::detail::rnn {
 
-/// What both directions of time work with. The forward recurrence fills those of the last three that are present.
+/// What the forward and the backward pass share. The forward pass fills those of the last three that are present.
 struct Recurrence {
   Tensor lengths{};
   Tensor weight_hh{};
   Tensor weight_hr{};
-  Tensor gates{};        ///< the transformed input, which the forward recurrence turns into activations
+  Tensor gates{};        ///< the transformed input, which the forward pass turns into activations
   Tensor old_h{};        ///< the state that enters each step
   Tensor extra{};        ///< Activations::extra, in the math dtype
   Tensor unprojected{};  ///< the input of the projection

@@ -29,7 +29,8 @@ Tensor solve(const Lines& lines, const Tensor& a, const Tensor& b, bool reversed
   Tensor h = allocate_for(model.shape());
   if (h.numel() == 0) return h;
 
-  // A chunk's product can overflow although no running product does, so only a GPU, which must, splits those.
+  // A chunk's product can overflow although no running product does, so products are split into chunks only on a GPU,
+  // which needs the parallelism.
   const bool whole = lines.length <= 64 || (a.defined() && !h.is_cuda());
   const int64_t chunk = whole ? lines.length : 16;
   const int64_t chunks = ceil_div(lines.length, chunk);

@@ -34,7 +34,7 @@ struct UniqueOptions {
   std::optional<int64_t> dim{};  ///< compares whole slices along this dimension; none compares elements
 };
 
-/// The distinct elements, in ascending order. Waits for the device, and has no derivative.
+/// The distinct elements, in ascending order. It synchronizes, and has no derivative.
 [[nodiscard]] Tensor unique(const Tensor& input, const UniqueOptions& options = {});
 
 struct UniqueResult {

@@ -37,7 +37,7 @@ namespace reel {
 
 /// `length` entries of `dim` from `start`, which may count from the end.
 [[nodiscard]] Tensor narrow(const Tensor& input, int64_t dim, int64_t start, int64_t length);
-/// The same with `start` in an integer tensor without dimensions, for which it waits.
+/// The same with `start` in an integer tensor without dimensions. It synchronizes.
 [[nodiscard]] Tensor narrow(const Tensor& input, int64_t dim, const Tensor& start, int64_t length);
 /// One entry of `dim`, without that dimension.
 [[nodiscard]] Tensor select(const Tensor& input, int64_t dim, int64_t index);

@@ -32,7 +32,7 @@ DEVICE_TEST("temporaries use the memory of gradients that are not written yet") 
   CHECK(arena_bytes(trace.program, trace.bindings.gradients) < 8 * x.nbytes() / 2);
 }
 
-DEVICE_TEST("a large gradient waits until activations have been freed") {
+DEVICE_TEST("a large gradient is delayed until activations have been freed") {
   const int64_t rows = 256;
   const Tensor x = randn({rows, 256}, {.requires_grad = true});
   const Tensor layer = randn({256, 256}).div(16);

@@ -130,7 +130,7 @@ DEVICE_TEST("a residual block keeps its ReLU's mask as bits, and its backward pa
       const Program program = replayed(
           [&] {
             const Tensor y = relu(batch_norm(x, {}, {}, weight, {}, {.training = true}) + skip);
-            const Tensor flipped = y.flip(0);  // It keeps the two directions apart, as a convolution would.
+            const Tensor flipped = y.flip(0);  // It keeps forward and backward from fusing, as a convolution would.
             Results results =
                 autograd::grad({y, flipped}, {x, skip, weight}, {.grad_outputs = {gradient, other_gradient}});
             results.insert(results.end(), {y, flipped});

@@ -47,7 +47,7 @@ std::vector<int64_t> rows_of(const Shape& shape, const Dims& over) {
   return rows;
 }
 
-/// One pass with three kinds of reduction, and three passes with outputs of both kinds, against plain loops.
+/// One loop with three kinds of reduction, and three loops with outputs of both kinds, against plain loops.
 void check_rows(const Shape& shape, const Dims& order, const Dims& over, DType dtype, int64_t offset = 0) {
   INFO(fmt::format("{} {} in order {} over {}, offset {}", dtype, shape, order, over, offset));
   static const Formula summary("summary",

@@ -7,7 +7,7 @@ using namespace reel;
 using namespace reel::detail;
 using testing::PassTest;
 
-TEST_CASE("a large result is put off until the peak has passed, but not past another effect") {
+TEST_CASE("a large result is delayed until the peak has passed, but not past another effect") {
   constexpr std::string_view before = R"(%x = argument
     work(write %activation:uint8[1000])
     {0}(write %gradient:uint8[1000], read %x:uint8[1])
@@ -22,7 +22,7 @@ TEST_CASE("a large result is put off until the peak has passed, but not past ano
   test.leaves(fmt::format(before, "gather"));
 }
 
-TEST_CASE("buffers share memory only if their lifetimes do not meet") {
+TEST_CASE("buffers share memory only if their lifetimes do not overlap") {
   const Program program = parse_program(R"(work(write %a:uint8[1024])
     work(write %b:uint8[1024], read %a:uint8[1024])
     work(write %c:uint8[1024], read %b:uint8[1024])
@@ -34,7 +34,7 @@ TEST_CASE("buffers share memory only if their lifetimes do not meet") {
   CHECK_EQ(plan.arena_bytes.at(0).second, 2560);
 }
 
-TEST_CASE("a node waits for those whose memory it conflicts with, and for no other") {
+TEST_CASE("a node depends on those whose memory it conflicts with, and on no other") {
   const std::vector<std::vector<size_t>> found =
       find_dependencies({{{0, 8, true}}, {{0, 4, false}}, {{4, 8, false}}, {{2, 6, true}}, {{8, 9, true}}});
   CHECK(found == std::vector<std::vector<size_t>>{{}, {0}, {0}, {2, 1}, {}});

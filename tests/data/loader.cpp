@@ -160,7 +160,7 @@ TEST_CASE("a loader refuses another's state") {
   CHECK(take(loader, 2) == take(untouched, 2));
 }
 
-DEVICE_TEST("get() has the same surroundings on any thread") {
+DEVICE_TEST("get() has the same settings on any thread") {
   for (const int64_t workers : {0, 2}) {
     std::atomic<int> as_promised = 0;
     const Noise dataset{

@@ -176,7 +176,7 @@ DEVICE_TEST("no_sync accumulates without communicating") {
   CHECK_GT(step.replays(), 0);
 }
 
-TEST_CASE("the first bucket leaves while backward is still running") {
+TEST_CASE("the first bucket is reduced while the backward pass is still running") {
   const World world;
   Net net;
   const DataParallel parallel(net, world, small_buckets);
@@ -207,7 +207,7 @@ DEVICE_TEST("buffers follow rank 0, and dropout masks do not") {
     CHECK_NE(testing::mismatch(masks.select(0, rank), masks.select(0, 0)), "");
 }
 
-TEST_CASE("the loader deals out each epoch") {
+TEST_CASE("the loader shards each epoch") {
   const World world;
   const int n = world.size();
   for (const bool drop_last : {false, true}) {

@@ -38,7 +38,7 @@ DEVICE_TEST("clip_grad_norm_ scales by the norm of all gradients together") {
   }
 }
 
-DEVICE_TEST("clip_grad_norm_ leaves small gradients alone, in two launches and without a wait") {
+DEVICE_TEST("clip_grad_norm_ leaves small gradients alone, in two launches and without synchronizing") {
   const std::vector<Tensor> params{holding(tensor({3.0})), holding(tensor({0.0, -4.0}))};
   Tensor norm;
   {
@@ -72,7 +72,7 @@ GPU_TEST("parameters on both devices are clipped and stepped together") {
   CHECK_VALUES(params[1], {-0.8});
 }
 
-DEVICE_TEST("GradScaler skips, backs off and grows without a wait") {
+DEVICE_TEST("GradScaler skips, backs off and grows without synchronizing") {
   const Tensor p = zeros({2000}, {.requires_grad = true});
   optim::Adam optimizer({p}, {.lr = 1});
   GradScaler scaler({.init_scale = 8, .growth_interval = 2});

@@ -31,7 +31,7 @@ inline bool same_state(const StateDict& a, const StateDict& b) {
   return a.size() == b.size();
 }
 
-/// Also counts what would wait for the device, or could not be replayed.
+/// Also counts what would synchronize, or could not be replayed.
 struct StepLog : LaunchLog {
   std::vector<std::string> host_effects;
   void on_host_effect(std::string_view what, std::string_view /*remedy*/) override { host_effects.emplace_back(what); }

@@ -125,7 +125,7 @@ GPU_TEST("a tensor of many chunks is updated once everywhere, and counted once")
   CHECK_VALUES(optimizer.state_dict().at("state.0.step"), {5});
 }
 
-DEVICE_TEST("a step is one launch for all groups, and does not wait") {
+DEVICE_TEST("a step is one launch for all groups, and does not synchronize") {
   const auto parameter = [] {
     return with_gradient(ones({2, 3, 2, 2}, {.memory_format = channels_last}),
                          ones({2, 3, 2, 2}, {.memory_format = channels_last}));

@@ -191,7 +191,7 @@ std::string failure_of(CaseRun run, const std::string& kind, bool raises) {
                                                                 {"scheduler", &CaseRun::scheduler}};
   try {
     (run.*kinds.at(kind))();
-    synchronize();  // A GPU reports a bad index at the next wait.
+    synchronize();  // A GPU reports a bad index at the next synchronization.
     return raises ? "no error was thrown" : "";
   } catch (const Error& error) {
     return raises ? "" : error.what();

@@ -14,7 +14,7 @@ TEST_CASE("a kernel compiles only with the parameters that the host passes") {
   CHECK_REFUSES((cuda::Function<void*, int64_t>(set_bytes)), "the host passes other arguments");
 }
 
-TEST_CASE("the back end's own kernels compile") {
+TEST_CASE("the back end's helper kernels compile") {
   CHECK_NOTHROW(cuda::Function<Exchange>({"reel/backend/cuda/exchange.cuh", "exchange_bytes"}));
   CHECK_NOTHROW(cuda::Function<int64_t>({"reel/backend/cuda/stall.cuh", "stall_for"}));
   CHECK_NOTHROW((cuda::Function<void*, int>({"reel/backend/cuda/set_flag.cuh", "set_flag"})));

@@ -71,7 +71,7 @@ DEVICE_TEST("threads train a model each, eagerly and captured, from loaders with
       nn::clip_grad_norm_(model.parameters(), 1);
       optimizer.step();
     };
-    // Unfused, since building an LSTM on another thread ends all recordings, and the next steps are then eager.
+    // Unfused, since building an LSTM on another thread invalidates all recordings, and the next steps are then eager.
     auto step = capture(train, {.max_recordings = thread % 2, .fuse = false});
     for (const auto& [tokens, labels] : loader) step(tokens, labels);
     return model.embedding.weight.detach();

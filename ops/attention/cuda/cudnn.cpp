@@ -16,8 +16,8 @@ void FusedAttention::describe(Key& key) const {
       << problem_.keys_after << problem_.align_last << problem_.deterministic;
 }
 
-// The op must know before its forward pass whether the backward pass exists too, so graphs and refusals are kept here,
-// ahead of the cache of plans.
+// The op must know before its forward pass whether the backward pass exists too, so cuDNN's graphs, and the problems
+// that it declined, are cached here and not with the plans.
 std::shared_ptr<const cuda::AttentionGraph> FusedAttention::graph() const {
   constexpr size_t most_graphs = 512;
   static std::mutex mutex;
@@ -49,7 +49,7 @@ FusedAttention FusedAttention::with_strides(size_t slot, const Strides& strides)
 
 namespace {
 
-/// The node's pass, writing where its stores would.
+/// The node's attention pass, writing straight to its stores' targets.
 FusedAttention redirected(const Node& node) {
   FusedAttention pass = node.core_as<FusedAttention>();
   for (const Store& store : node.stores) pass = pass.with_strides(store.result, store.target().strides);

@@ -27,7 +27,7 @@ bool may_be_fused(const AttentionCall& call) {
          call.scale > 0 && !has_lengths_per_head;
 }
 
-/// Whether cuDNN's own band and padding express the call. If not, all restrictions become one bias.
+/// Whether cuDNN's built-in band and padding masks express the call. If not, all restrictions become one bias.
 bool needs_bias(const AttentionCall& call) {
   const Visibility& seen = call.visibility;
   const bool band_may_miss = (seen.align_last || seen.keys_before != Visibility::all) && call.queries() > call.keys();
@@ -144,7 +144,8 @@ void fill_lengths(const Tensors& tensors, const Visibility& seen) {
       {.dtype = int64, .shape = tensors[key_lengths].shape(), .device = tensors[query].device()});
 }
 
-/// cuDNN uses a long run of offsets, and a draw owns only one block. So the draw becomes a seed of cuDNN's own.
+/// cuDNN uses a long run of offsets, and a draw owns only one block. So the draw is used to make a separate seed for
+/// cuDNN.
 void fill_seed(const Tensors& tensors) {
   static const Formula derive("attention seed", [](Value own_seed, Value own_offset) {
     const auto word = [&](int index) { return random_bits(own_seed, own_offset, index); };
@@ -156,7 +157,7 @@ void fill_seed(const Tensors& tensors) {
                 {.dtype = int64, .shape = tensors[seed].shape(), .device = tensors[seed].device()});
 }
 
-/// bool [batch or 1, heads or 1, queries, 1]: whether a query sees no key. Undefined if none can be blind.
+/// bool [batch or 1, heads or 1, queries, 1]: whether a query sees no key. Undefined if no query can be fully masked.
 Tensor fully_masked_queries(const Tensors& tensors, const Visibility& seen) {
   if (tensors[bias].defined()) {
     static const Formula by_bias("attention blind rows", [](Value term) { return max_of(term) == minus_infinity; });
@@ -176,7 +177,7 @@ Tensor fully_masked_queries(const Tensors& tensors, const Visibility& seen) {
                   {.dtype = int64, .outputs = {{Per::element, bool_}}, .shape = {1, 1, queries, 1}});
 }
 
-/// cuDNN promises nothing for a blind query. A huge sum gives it weights of 0 in the backward pass.
+/// cuDNN promises nothing for a fully masked query. A huge sum gives it weights of 0 in the backward pass.
 void clear_masked_rows(const Tensors& tensors, const Tensor& masked) {
   static const Formula replace("attention clear",
                                [](Value x, Value is_fully_masked, Value by) { return where(is_fully_masked, by, x); });

@@ -125,7 +125,7 @@ Tiling::Tiling(const Correlation& correlation, int64_t width)
                               {along(tap_step, 1), along(tap_step, 2), along(tap_step, 3), 1});
 }
 
-// Where steps and taps share a factor, as in a strided 1 × 1 convolution, only every so-manyth position is ever read.
+// Where steps and taps share a factor, as in a strided 1 × 1 convolution, only every n-th position is read.
 void Tiling::skip_unread_positions() {
   Subarray& source = whole_.source;
   for (size_t d = 1; d < 4; ++d) {

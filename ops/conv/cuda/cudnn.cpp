@@ -16,8 +16,8 @@ namespace {
 using cuda::EngineConfig;
 using cuda::GraphDescriptor;
 
-// Building a plan loads its kernels, so only the head of cuDNN's ranking is timed. Engines that add the bias are the
-// same kernels as the plain ones, less a launch, so where they exist few plain ones get a try.
+// Building a plan loads its kernels, so only the head of cuDNN's ranking is timed. Engines that fuse the bias run the
+// same kernels as the plain ones and save a launch, so where they exist only a few plain ones are timed.
 constexpr size_t timed_configs = 10;
 constexpr size_t timed_plain_configs_beside_fused = 2;
 constexpr size_t timed_configs_when_folded = 5;

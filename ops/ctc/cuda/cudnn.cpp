@@ -49,7 +49,7 @@ const Register<CudnnCtc> kernel(
     {.name = "cudnn", .platform = Platform::cuda, .calls_vendor = true, .build = prepare_core<CudnnCtc>});
 
 /// The targets one after another, or nothing unless cuDNN can take each. It reads out of bounds if a target does not
-/// fit its input, and only the host can rule that out without a wait.
+/// fit its input, which can be ruled out without synchronizing only if the targets are on the host.
 std::vector<int> labels_for_cudnn(const Batch& batch) {
   if (batch.targets.is_cuda() || batch.input_lengths.is_cuda() || batch.target_lengths.is_cuda()) return {};
   note_host_effect("cuDNN's CTC loss with targets on the CPU", "put the targets on the GPU");

@@ -70,7 +70,7 @@ struct VendorGenerator {
   int64_t offset = 0;
 };
 
-/// Seeding is slow, so it happens only when the Philox stream has another seed or has gone back.
+/// Seeding is slow, so it happens only when the Philox stream has another seed or an earlier offset.
 Tensor generator_state(Device device, double p, const RandomDraw& random) {
   static std::mutex mutex;
   static auto& generators = *new std::map<int, VendorGenerator>;  // outlives the CUDA runtime's own exit
@@ -97,7 +97,7 @@ Tensor run_dropout(Step step, const Tensor& source, double p, const Tensor& stat
   const bool draws = step == Step::forward;
   launch(CudnnDropout(step, p), {draws ? updates(state) : reads(state), reads(packed(source)), writes(result),
                                  draws ? writes(mask) : reads(mask)});
-  // Every later draw changes the state, which the backward call does not look at: so it goes past the version check.
+  // Every later draw changes the state, which the backward call does not look at: so it bypasses the version check.
   return autograd::record(
       {.name = "cudnn_dropout", .inputs = {source}, .saved = {mask}}, result,
       [p, storage = state.impl().storage,

@@ -25,7 +25,7 @@ using Addresses = std::array<void*, slots>;
 
 constexpr uint64_t most_workspace = 32 << 20;
 constexpr int most_algorithms = 8;
-/// In multiplications. Below the first, all kernels take as long as their launch; below the second, copies do not pay.
+/// In multiplications. Below the first, all kernels are bound by launch overhead; below the second, copies do not pay.
 constexpr double least_work_to_time = 1 << 18;
 constexpr double least_work_to_pad = 1 << 27;
 
@@ -201,7 +201,7 @@ struct Candidate {
   cublasLtMatmulHeuristicResult_t algorithm;
 };
 
-/// cuBLASLt's kernel, with own kernels around it for padding and for whatever its epilogue does not do.
+/// cuBLASLt's kernel, with reel's kernels around it for padding and for whatever its epilogue does not do.
 class CublasPlan final : public Plan {
  public:
   CublasPlan(const GemmProblem& given, const Candidate& candidate)

@@ -88,7 +88,8 @@ struct Registers {
 };
 
 /// The count with this step. Every block of the tensor must read it before it changes, and a second kernel would cost
-/// as much as this one. So each block signs in on the count's idle high bits, and the last one writes the new count.
+/// as much as this one. So each block counts its arrival in the count's unused high bits, and the last one writes the
+/// new count.
 inline int64_t advance_step(int64_t* step, int blocks) {
   constexpr int count_bits = 40;
   const unsigned long long seen = atomicAdd(reinterpret_cast<unsigned long long*>(step), 1ULL << count_bits);

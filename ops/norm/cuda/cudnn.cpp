@@ -94,7 +94,8 @@ bool cudnn_takes_batch_norm(const Normalization& norm, const Tensor& input, cons
     if (parameter->defined() && parameter->dtype() != math_dtype(norm.dtype)) return false;
   }
   if (running.mean.defined() && !(running.mean.is_contiguous() && running.variance.is_contiguous())) return false;
-  // Its momentum is a number on the host, where the count of batches is not.
+  // cuDNN takes the momentum as a host number, but the cumulative average needs the batch count, which is on the
+  // device.
   return !running.batches.defined() && running.momentum >= 0 && running.momentum <= 1;
 }
 

@@ -158,7 +158,7 @@ void Network::find_offsets() {
   }
 }
 
-/// This thread's networks. A null one stands for a refusal.
+/// This thread's networks. A null one stands for a configuration that cuDNN declined.
 std::map<Configuration, NetworkPtr>& networks() { return per_thread<std::map<Configuration, NetworkPtr>>(); }
 
 NetworkPtr network_for(const Configuration& config) {
@@ -369,8 +369,8 @@ std::optional<LayerRun> cudnn_pass(const Spec& spec, const Layer& layer, const T
   }
   if (!network) return {};
 
-  // Going back rewrites the reserve space. Rather than copy it every time in case of retain_graph, a second pass runs
-  // the layer again.
+  // The backward pass overwrites the reserve space. Rather than copy it every time in case of retain_graph, a second
+  // pass runs the layer again.
   auto backward = [spec, network](const Layer& inputs, const TensorList& kept, const Results& gradients, Needs needs) {
     try {
       Reserve again;

@@ -9,15 +9,16 @@
 #include "reel/tensor/layout.h"
 #include "reel/tensor/settings.h"
 
-// The persistent kernel of a recurrence: what fits, and how it is launched. persistent_product.cuh has the idea.
+// The persistent kernel of a recurrence: what fits, and how it is launched. persistent_product.cuh explains it.
 namespace reel::detail::rnn {
 namespace {
 
 constexpr int64_t warps = 8;
-/// A batch that does not fit is taken in portions. With more than these, a step is large enough to suit cuBLAS.
+/// A batch that does not fit is split over several launches. With more than this many, a step is large enough to suit
+/// cuBLAS.
 constexpr int64_t most_portions = 3;
 
-/// How a recurrence is spread over the GPU, in PersistentProduct's terms.
+/// How a recurrence is tiled over the GPU, in PersistentProduct's terms.
 struct PersistentTiling {
   int64_t slices;
   int64_t groups;  ///< of each direction

@@ -3,8 +3,9 @@
 #include "reel/ops/rnn/cuda/persistent_product.cuh"
 #include "reel/ops/rnn/step.kernel.h"
 
-// A whole recurrence in one kernel, with the operands of Step and StepBackward. The state stays in registers. Each step
-// loads what it needs before it waits for its group, and stores only after it has published: the wait hides both.
+// The persistent kernel: a whole recurrence in one launch, with the operands of Step and StepBackward. The state stays
+// in registers. Each step loads what it needs before its group's barrier, and stores only after it has published its
+// state, so the barrier hides the latency of both.
 namespace reel::detail::rnn {
 
 /// The length of each of this thread's sequences; 0 for one that does not exist.
@@ -117,7 +118,7 @@ void persistent_backward(Clip clip, StepShape shape, Portion portion, const View
     dc[s] = product.exists(s) && state_dc ? state_dc(d, product.sequence(s), j) : 0;
   }
 
-  // The last turn only collects what the first step passes on to the initial state.
+  // The last iteration only collects what the first step passes on to the initial state.
   for (int step = steps - 1;; --step) {
     const int t = d == 0 ? step : steps - 1 - step;
     struct {

@@ -4,9 +4,9 @@
 #include "reel/ops/rnn/cell.kernel.h"
 #include "reel/ops/rnn/cuda/persistent_parameters.kernel.h"
 
-// The recurrent matrix product of a recurrence that is one kernel. A block keeps the weights of 16 hidden units in its
-// registers and shared memory, and works on 8 * Tiles sequences. The Slices blocks that share those sequences form a
-// group: in each round they publish their part of the operand through L2, and wait for each other, but for no other
+// The recurrent matrix product of the persistent kernel. A block keeps the weights of 16 hidden units in its registers
+// and shared memory, and works on 8 * Tiles sequences. The Slices blocks that share those sequences form a group: in
+// each round they publish their part of the operand through L2, and synchronize with each other, but with no other
 // group. The warps of a block split the product's inner dimension, so each weight and operand is read once a round.
 namespace reel::detail::rnn {
 
@@ -35,7 +35,7 @@ T rounded(float value) {
   }
 }
 
-/// Forward it takes the state to the gates, and `IsBackward` the gates' gradients to that of the state.
+/// The forward pass maps the state to the gates; the backward pass maps the gates' gradients to that of the state.
 /// Each warp holds its first `Held` chunks of weights in registers. The launch has 256 threads, and a block for each
 /// direction, group and slice.
 template <class T, Cell Kind, bool IsBackward, int Slices, int Tiles, int Held>
@@ -46,7 +46,7 @@ class PersistentProduct {
   static constexpr int gates = gate_count(Kind);
   static constexpr int inputs = IsBackward ? gates : 1;
   static constexpr int outputs = IsBackward ? 1 : gates;
-  /// A thread looks after one unit of this many sequences.
+  /// A thread computes one hidden unit of this many sequences.
   static constexpr int shares = (Tiles + 1) / 2;
 
   const int direction = blockIdx.y;
@@ -74,7 +74,7 @@ class PersistentProduct {
     return column(share) < 8 * Tiles && unit < hidden_ && sequence(share) < batch_;
   }
 
-  /// Hands the group this thread's part of the next operand. Every thread must call it.
+  /// Publishes this thread's part of the next operand. Every thread must call it.
   void publish(const float (&values)[shares][inputs]) {
     T* operand = reinterpret_cast<T*>(operands_ + (round_ & 1) * operand_size);
     REEL_UNROLL
@@ -91,7 +91,7 @@ class PersistentProduct {
     ++round_;
   }
 
-  /// Waits for the group's last operand, and multiplies it. Every thread must call it.
+  /// Synchronizes until the group's last operand is complete, and multiplies it. Every thread must call it.
   void multiply(float (&results)[shares][outputs]) {
     if (threadIdx.x == 0) {
       for (uint32_t arrived = 0; arrived < round_ * Slices;) {

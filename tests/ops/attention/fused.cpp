@@ -89,7 +89,7 @@ DEVICE_TEST("half-precision attention: masks") {
   allowed.select(2, 5).fill_(false);
   const Tensor left_padding = arange(192).ge(tensor({150, 192}).view({2, 1, 1, 1}));
   const auto learned = [](const Shape& sizes) { return AttentionOptions{.attn_mask = randn(sizes).requires_grad_()}; };
-  check({{"bool, with a blind query", shape, shape, {.attn_mask = allowed}},
+  check({{"bool, with a fully masked query", shape, shape, {.attn_mask = allowed}},
          {"causal, padded on the left", shape, shape, {.attn_mask = left_padding, .is_causal = true}},
          {"the lowest number for -infinity", shape, shape, {.attn_mask = randn({192, 192}).gt(0).mul(-3e38)}},
          {"odd sizes", {2, 2, 19, 16}, {2, 2, 35, 16}, {.attn_mask = randn({19, 35})}},

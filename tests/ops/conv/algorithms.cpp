@@ -108,7 +108,7 @@ GPU_TEST("the candidates of each pass are timed, and obey the settings") {
 }
 
 #if REEL_WITH_CUDA
-TEST_CASE("the own GPU kernels of convolution compile") {
+TEST_CASE("reel's GPU kernels for convolution compile") {
   using namespace detail;
   for (const MemoryFormat format : {contiguous_format, channels_last}) {
     const Tensor t = randn({8, 8, 2, 2}).to(format == channels_last ? bfloat16 : float64).to(format);

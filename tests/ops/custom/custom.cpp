@@ -33,7 +33,7 @@ OP_TABLE("custom") {
   return {{"Elementwise", [](In x) { return swish()(x[0], x[1]); }, {real({2, 3}), real({3})}}};
 }
 
-DEVICE_TEST("a user's formula is one launch, and takes numbers and integers") {
+DEVICE_TEST("a custom formula is one launch, and takes numbers and integers") {
   const Tensor x = tensor({-1.0, 2.0});
   const Tensor want = x * (x * 1.5).sigmoid();
   {
@@ -48,14 +48,14 @@ DEVICE_TEST("a user's formula is one launch, and takes numbers and integers") {
   CHECK(equal(inside(x), tensor({true, false})));
 }
 
-TEST_CASE("a user's formula refuses bad arguments") {
+TEST_CASE("a custom formula refuses bad arguments") {
   CHECK_REFUSES(swish()(ones({2})), "swish", "2 arguments");
   CHECK_REFUSES(swish()(1, 2), "swish", "tensor");
   CHECK_REFUSES(swish()(ones({2}), ones({3})), "swish", "[2]", "[3]");
   CHECK_REFUSES(Elementwise("a*/b", [](expr::Value x) { return x; }), "Elementwise", "a*/b");
 }
 
-TEST_CASE("a user's kernel gets its operands and its captured values") {
+TEST_CASE("a custom kernel gets its operands and its captured values") {
   const Tensor total = zeros({2});
   const LaunchLog log;
   add_scaled(total, tensor({1.0, 2.0}), 2);
@@ -71,7 +71,7 @@ TEST_CASE("a user's kernel gets its operands and its captured values") {
   CHECK_VALUES(total, {5, 5});
 }
 
-TEST_CASE("the tape notices what a user's kernel writes") {
+TEST_CASE("the tape notices what a custom kernel writes") {
   const Tensor factor = ones({2});
   const Tensor weight = ones({2}, {.requires_grad = true});
   const Tensor loss = (weight * factor).sum();
@@ -80,7 +80,7 @@ TEST_CASE("the tape notices what a user's kernel writes") {
   CHECK_REFUSES(add_scaled(weight, factor, 1), "add_scaled", "requires a gradient");
 }
 
-TEST_CASE("a user's kernel refuses operands that it would misread") {
+TEST_CASE("a custom kernel refuses operands that it would misread") {
   CHECK_REFUSES(add_scaled(zeros({2, 2}), ones({2, 2}).t(), 1), "add_scaled", "contiguous");
   CHECK_REFUSES(add_scaled(zeros({2}), tensor({1, 2}), 1), "add_scaled", "int64", "float32");
   CHECK_REFUSES(launch_custom("idle", {}, [](const KernelCall&) {}), "idle", "no operand");
@@ -145,7 +145,7 @@ GPU_TEST("exported memory is not reused while the receiver's stream still reads 
   CHECK_VALUES(seen, {7});
 }
 
-GPU_TEST("a user's launcher is given reel's stream") {
+GPU_TEST("a custom kernel's launcher is given reel's stream") {
   const Tensor y = zeros({1});
   stall(gpu::stream());
   launch_custom("copy_one", {.reads = {full({1}, 4.0)}, .writes = {y}},

@@ -109,7 +109,7 @@ DEVICE_TEST("values and positions may lie in the target") {
   CHECK_VALUES(x, {0, 0, 1, 2});
 }
 
-DEVICE_TEST("one value goes through a mask without a wait") {
+DEVICE_TEST("one value goes through a mask without synchronizing") {
   const Tensor x = counting({2, 3});
   const Tensor odd = x.remainder(2) == 1;
   const Tensor ten = tensor(10);

@@ -149,7 +149,7 @@ DEVICE_TEST("binary cross-entropy stays finite when it is certain") {
   CHECK_VALUES(x.grad(), {-1, 0});
 }
 
-DEVICE_TEST("a bad label or probability is an error by the next wait, and the process goes on") {
+DEVICE_TEST("a bad label or probability is an error by the next synchronization, and the process goes on") {
   const Tensor x = ones({2, 3});
   CHECK_REFUSES(cross_entropy(x, tensor({0, 3})).item<float>(), "cross_entropy", "3");
   CHECK_REFUSES(nll_loss(x, tensor({-1, 0})).item<float>(), "nll_loss", "-1");

@@ -17,7 +17,7 @@ using namespace reel::testing;
 
 namespace {
 
-/// Waits, so that what a kernel has flagged is thrown.
+/// Synchronizes, so that what a kernel has flagged is thrown.
 Tensor waited(const Tensor& result) { return result.cpu(); }
 
 /// One of each kind of draw, from seed 5.
@@ -116,7 +116,7 @@ TEST_CASE("the sampler's polynomials agree with the standard library") {
   CHECK_LT(worst, 2e-6);
 }
 
-DEVICE_TEST("samples follow their laws") {
+DEVICE_TEST("samples follow their distributions") {
   // The tolerances are about five standard errors.
   constexpr int64_t n = 200'000;
   const Tensor z = randn({n}).to(float64);

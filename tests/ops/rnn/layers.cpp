@@ -24,7 +24,7 @@ void with_each_route(const std::function<void()>& body) {
   }
 }
 
-/// A launch that cuDNN refuses is in the log too, but the own route's products then follow it.
+/// A launch that cuDNN refuses is in the log too, but the native route's products then follow it.
 bool ran_on_cudnn_alone(const testing::LaunchLog& log) { return log.took("cudnn") && !log.took("cublas"); }
 
 std::string names(const nn::Module& module) {
@@ -237,7 +237,7 @@ GPU_TEST("cuDNN takes every option in every dtype") {
   }
 }
 
-GPU_TEST("a length out of range on the device is thrown at the next wait") {
+GPU_TEST("a length out of range on the device is thrown at the next synchronization") {
   CHECK_REFUSES(nn::GRU(2, 3)(zeros({4, 2, 2}), {.lengths = tensor({1, 5})}).output.sum().item<float>(),
                 "gru's lengths");
 }
