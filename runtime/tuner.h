@@ -10,7 +10,8 @@ namespace reel::detail {
 
 /// Plans that compute the same result. They are listed in the same order each time, likeliest first.
 struct Candidates {
-  /// Names the attributes, and the version of a vendor's library. The tuner adds the layouts, switches and device.
+  /// Names the attributes other than sizes, and the version of a vendor's library. The tuner adds the layouts, switches
+  /// and device.
   std::string problem;
   Uses operands;
   Device device;
@@ -19,11 +20,15 @@ struct Candidates {
   std::function<PlanPtr(size_t i)> build;
   /// Milliseconds that are taken off the time of the last candidate.
   double credit_of_last = 0;
+  /// What identifies candidate number `i` at other sizes too. By default its number does.
+  std::function<std::string(size_t i)> label{};
+  /// A slow check of the chosen plan, whose verdict is cached like the choice. If it fails, none serves.
+  std::function<bool(const Plan&)> is_sound{};
 };
 
-/// The fastest candidate; null if none serves. They are timed once on scratch memory, and the winner is cached in
-/// memory and on disk. On the CPU, in deterministic mode, and once the budget for timing is spent, the first that
-/// builds is taken.
+/// The fastest candidate; null if none serves. They are timed on scratch memory, once for each size class, and the
+/// winner is cached in memory and on disk. On the CPU, in deterministic mode, and once the budget for timing is spent,
+/// the first that builds is taken.
 PlanPtr fastest_plan(const Candidates& candidates);
 
 /// `name` and the primitive's attributes, which must hold no address, as a problem's name.

@@ -90,10 +90,4 @@ Run Scratch::run_with(const Storage& workspace) const {
   return run;
 }
 
-PlanPtr if_it_keeps_nan(PlanPtr plan, Uses operands, size_t result) try {
-  return plan && Scratch(operands).keeps_nan(*plan, result) ? std::move(plan) : nullptr;
-} catch (const OutOfMemory&) {
-  return nullptr;
-}
-
 }  // namespace reel::detail::cuda

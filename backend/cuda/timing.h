@@ -32,8 +32,4 @@ class Scratch final : public Stopwatch {
   std::vector<void*> data_;
 };
 
-/// `plan`, or null if it does not propagate NaN. A vendor's ReLU may turn NaN into 0, which would hide a run's
-/// divergence.
-PlanPtr if_it_keeps_nan(PlanPtr plan, Uses operands, size_t result);
-
 }  // namespace reel::detail::cuda

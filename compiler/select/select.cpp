@@ -55,7 +55,9 @@ PlanPtr fastest_of(const Node& node, std::span<const Kernel* const> kernels) {
       std::ranges::any_of(node.stores, [](const Store& store) { return !store.region.is_copy(); });
   if (kernels.size() == 1 && !times_unfused) return kernels[0]->build(node);
   const std::vector<Use> uses = node.uses();
-  return fastest_plan({.problem = problem_name(to_text(node), *node.core),
+  std::string problem = to_text(node);
+  std::erase_if(problem, [](char c) { return c >= '0' && c <= '9'; });  // The tuner adds the size classes.
+  return fastest_plan({.problem = problem_name(problem, *node.core),
                        .operands = uses,
                        .device = node.device,
                        .count = kernels.size() + (times_unfused ? 1 : 0),

@@ -194,11 +194,28 @@ TEST_CASE("tensors print as in PyTorch") {
   CHECK(fmt::format("{:>8}|{}", int8, Shape{2, 3}) == "    int8|[2, 3]");
 }
 
+GPU_TEST("sizes of one class are timed once") {
+  const std::string problem = fmt::format("test {}", std::random_device()());
+  int checks = 0;
+  const auto builds_for = [&](int64_t size) {
+    const Use operands[] = {{0, {{size}, {1}}}};
+    int builds = 0;
+    const auto build = [&](size_t /*candidate*/) { return ++builds, make_plan("cuda", 0, [](const Run& /*run*/) {}); };
+    const auto is_sound = [&](const Plan& /*plan*/) { return ++checks > 0; };
+    REQUIRE(fastest_plan({problem, operands, Device::cuda(), 3, build, 0, {}, is_sound}) != nullptr);
+    return builds;
+  };
+  CHECK(builds_for(1024) == 3);
+  CHECK(builds_for(1001) == 1);
+  CHECK(checks == 1);
+  CHECK(builds_for(2048) == 3);
+}
+
 GPU_TEST("when shapes keep changing, a budget ends the timing") {
   const Use operands[] = {{0, {{4}, {1}}}};
   const unsigned run = std::random_device()();  // so that the disk cache knows none of these problems
   int timed = 0;
-  for (int shape = 0; shape < 1000; ++shape) {
+  for (int shape = 0; shape < 3000; ++shape) {
     const PlanPtr plan =
         fastest_plan({fmt::format("test {} {}", run, shape), operands, Device::cuda(), 2, [&](size_t candidate) {
                         timed += static_cast<int>(candidate);
@@ -207,7 +224,7 @@ GPU_TEST("when shapes keep changing, a budget ends the timing") {
     REQUIRE(plan != nullptr);
   }
   CHECK(timed > 0);
-  CHECK(timed <= 512);
+  CHECK(timed <= 2048);
 }
 
 TEST_CASE("dtypes promote as in PyTorch") {

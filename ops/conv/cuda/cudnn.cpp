@@ -284,7 +284,13 @@ PlanPtr build(const Node& node) {
   const auto& convolution = node.core_as<Convolution>();
   const std::vector<Use> operands = node.uses();
   if (node.stores.empty()) return prepare(convolution, operands);
-  return cuda::if_it_keeps_nan(prepare(convolution.with_relu(), operands), operands, node.stores[0].result);
+  return fastest_plan(
+      {.problem = tuning_name("convolution with ReLU", convolution),
+       .operands = operands,
+       .device = node.device,
+       .count = 1,
+       .build = [&](size_t /*only*/) { return prepare(convolution.with_relu(), operands); },
+       .is_sound = [&](const Plan& plan) { return cuda::Scratch(operands).keeps_nan(plan, node.stores[0].result); }});
 }
 
 std::vector<gpu::ConvCandidate> list_algorithms(const Convolution& convolution, Operands tensors) {

@@ -195,6 +195,24 @@ std::optional<GemmProblem> padded(const GemmProblem& problem) {
   return differs ? std::optional(result) : std::nullopt;
 }
 
+/// The heuristic's order changes with the sizes, so an algorithm is known by its configuration.
+std::string label_of(const cublasLtMatmulHeuristicResult_t& result) {
+  std::string label;
+  for (const auto attribute : {CUBLASLT_ALGO_CONFIG_ID, CUBLASLT_ALGO_CONFIG_TILE_ID, CUBLASLT_ALGO_CONFIG_STAGES_ID,
+                               CUBLASLT_ALGO_CONFIG_SPLITK_NUM, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME,
+                               CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING, CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION}) {
+    uint32_t value = 0;
+    check(cublasLtMatmulAlgoConfigGetAttribute(&result.algo, attribute, &value, sizeof(value), nullptr),
+          "describing an algorithm");
+    label += fmt::format("{}.", value);
+  }
+  uint16_t cluster = 0;
+  check(cublasLtMatmulAlgoConfigGetAttribute(&result.algo, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, &cluster,
+                                             sizeof(cluster), nullptr),
+        "describing an algorithm");
+  return label + std::to_string(cluster);
+}
+
 struct Candidate {
   const GemmProblem* solved;  ///< the given problem, or its padded form
   std::shared_ptr<const Matmul> matmul;
@@ -286,7 +304,12 @@ PlanPtr plain_plan(const GemmProblem& problem, Uses operands) {
   PlanPtr plan;
   if (!candidates.empty()) {
     const std::string name = fmt::format("gemm, adding {}, cuBLASLt {}", problem.beta != 0, cublasLtGetVersion());
-    plan = fastest_plan({name, operands, cuda::current_device(), candidates.size(), build});
+    const auto label = [&](size_t i) {
+      const Candidate& each = candidates[i];
+      return fmt::format("{} {} {}", label_of(each.algorithm), each.solved != &problem,
+                         each.matmul->computes(row_sums));
+    };
+    plan = fastest_plan({name, operands, cuda::current_device(), candidates.size(), build, 0, label});
   }
   if (!plan) {
     fail("matmul", "cuBLASLt has no kernel for {} {} @ {} on the {}; split the product or use another dtype",
@@ -313,8 +336,13 @@ PlanPtr activated_plan(const GemmProblem& problem, Uses operands, const Store& s
                      });
   };
   const std::string name = fmt::format("gemm with epilogue {}, cuBLASLt {}", flags, cublasLtGetVersion());
-  return cuda::if_it_keeps_nan(fastest_plan({name, operands, cuda::current_device(), algorithms.size(), build}),
-                               operands, output);
+  return fastest_plan({.problem = name,
+                       .operands = operands,
+                       .device = cuda::current_device(),
+                       .count = algorithms.size(),
+                       .build = build,
+                       .label = [&](size_t i) { return label_of(algorithms[i]); },
+                       .is_sound = [&](const Plan& plan) { return cuda::Scratch(operands).keeps_nan(plan, output); }});
 }
 
 bool accepts_stores(const Node& node) {
