@@ -20,14 +20,25 @@ void FusedAttention::describe(Key& key) const {
 // that it declined, are cached here and not with the plans.
 std::shared_ptr<const cuda::AttentionGraph> FusedAttention::graph() const {
   constexpr size_t most_graphs = 512;
+  // Problems that differ only in their batch and lengths. Compiling takes a good part of a second, so all but the first
+  // few share kernels.
+  struct Family {
+    int members = 0;
+    std::shared_ptr<void> kernels;
+  };
+  constexpr int most_specialised = 2;
   static std::mutex mutex;
   static auto& graphs = *new std::map<std::vector<int64_t>, std::shared_ptr<const cuda::AttentionGraph>>;
+  static auto& families = *new std::map<std::vector<int64_t>, Family>;
 
   Key key;
   describe(key);
   std::vector<int64_t> words(key.words.begin(), key.words.end());
   words.push_back(device_.index());
+  std::vector<int64_t> family_words = words;
+  family_words.insert(family_words.end(), {problem_.tensors[0].sizes[3], problem_.tensors[2].sizes[3]});
   for (const auto& [sizes, strides] : problem_.tensors) {
+    family_words.insert(family_words.end(), {sizes[0] != 0, sizes[1]});
     words.insert(words.end(), sizes.begin(), sizes.end());
     words.insert(words.end(), strides.begin(), strides.end());
   }
@@ -37,7 +48,12 @@ std::shared_ptr<const cuda::AttentionGraph> FusedAttention::graph() const {
   if (graphs.size() >= most_graphs)
     std::erase_if(graphs, [](const auto& kept) { return kept.second.use_count() <= 1; });
   cuda::activate(device_);
-  return graphs.emplace(std::move(words), cuda::AttentionGraph::build(problem_, pass_, cuda::cudnn())).first->second;
+  Family& family = families[family_words];
+  std::shared_ptr<const cuda::AttentionGraph> built;
+  if (++family.members > most_specialised)
+    built = cuda::AttentionGraph::build(problem_, pass_, cuda::cudnn(), &family.kernels);
+  if (!built) built = cuda::AttentionGraph::build(problem_, pass_, cuda::cudnn(), nullptr);
+  return graphs[std::move(words)] = built;
 }
 
 FusedAttention FusedAttention::with_strides(size_t slot, const Strides& strides) const {

@@ -160,11 +160,11 @@ void fill_seed(const Tensors& tensors) {
 /// bool [batch or 1, heads or 1, queries, 1]: whether a query sees no key. Undefined if no query can be fully masked.
 Tensor fully_masked_queries(const Tensors& tensors, const Visibility& seen) {
   if (tensors[bias].defined()) {
-    static const Formula by_bias("attention blind rows", [](Value term) { return max_of(term) == minus_infinity; });
+    static const Formula by_bias("attention masked rows", [](Value term) { return max_of(term) == minus_infinity; });
     return evaluate(by_bias, {tensors[bias]}, {.over = {3}, .outputs = {{Per::row, bool_}}});
   }
   if (!seen.has_lengths()) return {};
-  static const Formula by_lengths("attention blind rows",
+  static const Formula by_lengths("attention masked rows",
                                   [](Value i, Value queries, Value keys, Value before, Value after, Value align_last) {
                                     const Value own = i + align_last * (keys - queries);
                                     return i >= queries || maximum(own - before, 0) > minimum(own + after, keys - 1);
