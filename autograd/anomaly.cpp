@@ -6,6 +6,7 @@
 #include "reel/autograd/anomaly_check.h"
 #include "reel/autograd/views.h"
 #include "reel/runtime/allocate.h"
+#include "reel/runtime/observer.h"
 
 namespace reel {
 namespace {
@@ -19,6 +20,8 @@ autograd::DetectAnomaly::~DetectAnomaly() { detection = previous_; }
 
 namespace detail {
 
+bool is_detecting_anomalies() { return detection.has_value(); }
+
 AnomalyCheck::AnomalyCheck(std::string_view op) : op_(op), options_(std::exchange(detection, std::nullopt)) {}
 AnomalyCheck::~AnomalyCheck() { detection = options_; }
 
@@ -26,6 +29,7 @@ AnomalyCheck::Fault AnomalyCheck::fault_in(const Tensor& tensor) const {
   static const Formula worst("detect_anomaly",
                              [](Value x) { return max_of(where(isnan(x), 2, where(isinf(x), 1, 0))); });
   if (!options_ || !tensor.defined() || !tensor.is_floating_point() || tensor.numel() == 0) return Fault::none;
+  note_host_effect("DetectAnomaly", "make that guard outside the step, which then runs eagerly");
   Evaluation how{.outputs = {{Per::row, int64}}};
   for (int64_t d = 0; d < tensor.dim(); ++d) how.over.push_back(d);
   const auto fault = static_cast<Fault>(evaluate(worst, {tensor}, how).item<int>());

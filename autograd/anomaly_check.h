@@ -9,6 +9,8 @@
 
 namespace reel::detail {
 
+bool is_detecting_anomalies();
+
 /// One op's check under DetectAnomaly, and otherwise nothing. The ops that it is made of go unchecked while it lives.
 class AnomalyCheck {
  public:

@@ -171,6 +171,8 @@ class CheckpointedCall final : public Checkpoint {
 
 }  // namespace
 
+bool is_inside_checkpoint() { return CallObserver::current != nullptr; }
+
 void note_saving(Entry& entry) {
   if (CallObserver::current != nullptr) CallObserver::current->entries.emplace_back(&entry);
 }

@@ -6,6 +6,9 @@ namespace reel::detail {
 /// running statistics, must then leave it alone.
 bool is_recomputing();
 
+/// Whether this thread is running a checkpointed function, for the first or the second time.
+bool is_inside_checkpoint();
+
 /// Makes is_recomputing() true while it lives.
 class Recomputing {
  public:

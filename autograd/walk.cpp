@@ -70,18 +70,6 @@ void forbid_differentiation(const Entry& entry, const Grads& grads, Grads& resul
   }
 }
 
-/// Tells a profiler which op's backward function the launches belong to.
-class BackwardOpScope {
- public:
-  explicit BackwardOpScope(std::string_view op) : previous_(std::exchange(op_in_backward, op)) {}
-  ~BackwardOpScope() { op_in_backward = previous_; }
-  BackwardOpScope(const BackwardOpScope&) = delete;
-  BackwardOpScope& operator=(const BackwardOpScope&) = delete;
-
- private:
-  std::string_view previous_;
-};
-
 class Walk {
  public:
   /// With `targets`, their gradients are returned and no leaf's gradient changes.

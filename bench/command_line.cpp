@@ -78,7 +78,7 @@ Settings parse_command_line(int argc, const char* const* argv) {
   settings.workloads.assign(std::begin(workloads), std::end(workloads));
   CLI::App app{description, "reel-bench"};
   add_workloads(app, settings, "all");
-  app.add_option("--modes", settings.modes, "eager, capture, or by default eager,capture")
+  app.add_option("--modes", settings.modes, "some of eager, capture and frozen; by default eager,capture")
       ->delimiter(',')
       ->allow_extra_args(false);
   app.add_option("--device", settings.device, "cpu or cuda")->take_last();
@@ -100,7 +100,8 @@ Settings parse_command_line(int argc, const char* const* argv) {
   add_command("digest", "hashes the weights after deterministic steps; two processes must print the same");
   add_command("once", "does a single eager step and exits, so that `time` shows the cost of starting");
   add_command("overhead", "times forward and backward through a chain of tanh(y * w) on 16 elements, per op");
-  add_command("scaling", "times a tape and recurrent layers at lengths that grow tenfold");
+  add_command("scaling", "times a tape, recurrent layers and the compiler at lengths that grow tenfold");
+  add_command("varying", "times gnn with other node and edge counts at every step, beside one size");
   parse_or_exit(app, argc, argv, add_ops_command(app, settings));
 
   for (const CLI::App* command : app.get_subcommands()) settings.command = command->get_name();

@@ -51,6 +51,8 @@ int run(const Settings& settings) {
     measure_overhead();
   } else if (settings.command == "scaling") {
     measure_scaling();
+  } else if (settings.command == "varying") {
+    measure_varying_sizes(settings.small);
   } else if (settings.command == "once") {
     step_once(settings.workloads[0], settings.small);
   } else {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <random>
 #include <utility>
 
 #include "step.h"
@@ -44,7 +45,7 @@ struct WarmStep {
   std::vector<Batch> batches = draw_cycle(work);
   Step step;
   double first_ms = 0;
-  double three_ms = 0;  ///< a captured step is recorded in its second call, and replayed in its third
+  double three_ms = 0;  ///< a captured step is first replayed in its third call
   std::string first_loss;
 
   WarmStep(const NamedWorkload& named, bool small, Mode mode) : work(make_afresh(named, small)), step(work, mode) {
@@ -101,6 +102,35 @@ void print_description(const NamedWorkload& named, bool small) {
 void step_once(const NamedWorkload& named, bool small) {
   const Workload work = named.make(small);
   fmt::print("loss {:.3f}\n", Step(work, Mode::eager)(work.draw_batch()).item<double>());
+}
+
+void measure_varying_sizes(bool small) {
+  const Workload work = make_afresh({"gnn", gnn}, small);
+  const Batch mean = work.draw_batch();
+  // Each batch is a fresh view, with up to a tenth more or fewer nodes and edges. Edges join nodes that all batches
+  // have.
+  const int64_t nodes = mean[0].size(0);
+  const int64_t edges = mean[1].size(0);
+  const Batch largest{cat({mean[0], mean[0]}), cat({mean[1], mean[1]}) % (nodes - nodes / 10),
+                      cat({mean[2], mean[2]}) % (nodes - nodes / 10), cat({mean[3], mean[3]})};
+  std::mt19937_64 random(0);
+  for (const bool varies : {false, true}) {
+    Step step(work, Mode::capture);
+    const auto near = [&](int64_t count) {
+      return varies ? std::uniform_int_distribution(count - count / 10, count + count / 10)(random) : count;
+    };
+    const auto run = [&] {
+      const int64_t n = near(nodes);
+      const int64_t e = near(edges);
+      step({largest[0].narrow(0, 0, n), largest[1].narrow(0, 0, e), largest[2].narrow(0, 0, e),
+            largest[3].narrow(0, 0, n)});
+    };
+    const double warm_up = milliseconds(run, 100);
+    const double time = milliseconds(run, 200);
+    fmt::print(R"({{"workload": "gnn", "sizes": "{}", "ms": {:.4f}, "first_100_steps_s": {:.2f}, "replays": {}}})"
+               "\n",
+               varies ? "varying" : "fixed", time, warm_up / 10, step.replays());
+  }
 }
 
 void measure_overhead() {

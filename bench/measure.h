@@ -22,4 +22,7 @@ void step_once(const NamedWorkload& named, bool small);
 /// Prints a JSON line with the time that one tiny op takes, forward and backward.
 void measure_overhead();
 
+/// Captured steps of gnn, at its usual size and at other sizes around that in every step.
+void measure_varying_sizes(bool small);
+
 }  // namespace reel::bench

@@ -38,6 +38,28 @@ void measure(std::string_view name, int64_t shortest, const std::function<Tensor
 
 Tensor sequence(int64_t length) { return randn({length, batch, width}, {.requires_grad = true}); }
 
+/// Times the call of a captured step in which it is compiled.
+void measure_compiling(std::string_view name, const std::function<Tensor(const Tensor& state, const Tensor& x)>& cell) {
+  for (const int64_t length : {32, 320, 3200}) {
+    const Tensor x = sequence(length);
+    double best = INFINITY;
+    for (int round = 0; round < 3; ++round) {
+      auto step = capture([&] {
+        x.set_grad({});
+        std::vector<Tensor> states{zeros({batch, width})};
+        for (int64_t t = 0; t < length; ++t) states.push_back(cell(states.back(), x[t]));
+        stack(states).square().sum().backward();
+      });
+      for (int call = 0; call < 2; ++call) step();
+      best = std::min(best, milliseconds([&] { step(); }, 1));
+    }
+    fmt::print(R"({{"workload": "{}", "length": {}, "ms": {:.2f}}})"
+               "\n",
+               name, length, best);
+    std::fflush(stdout);
+  }
+}
+
 }  // namespace
 
 void measure_scaling() {
@@ -61,6 +83,10 @@ void measure_scaling() {
     for (int64_t t = 0; t < length; ++t) states[t].copy_(state = cell(x[t], state));
     return states;
   });
+
+  const Tensor decay = randn({width}, {.requires_grad = true});
+  measure_compiling("compile_decay", [&](const Tensor& state, const Tensor& x) { return state * decay.sigmoid() + x; });
+  measure_compiling("compile_cell", [&](const Tensor& state, const Tensor& x) { return cell(x, state); });
 }
 
 }  // namespace reel::bench

@@ -41,16 +41,14 @@ Step::Function eager_step(const Workload& work) {
 
 Step::Step(const Workload& work, Mode mode) : eager_(eager_step(work)) {
   if (mode == Mode::eager) return;
-  const bool fuse = mode == Mode::capture;
-  // The default would leave most of a long cycle to run eagerly. verify, which does not fuse, gets no spare recording.
-  const int64_t recordings = fuse ? std::max(CaptureOptions{}.max_recordings, work.cycle_length) : work.cycle_length;
-  captured_.emplace(capture(eager_, {.max_recordings = recordings, .fuse = fuse}));
+  captured_.emplace(capture(eager_, {.fuse = mode != Mode::capture_unfused, .frozen = mode == Mode::frozen}));
 }
 
 Mode mode_named(std::string_view name) {
   if (name == "eager") return Mode::eager;
   if (name == "capture") return Mode::capture;
-  throw Error(fmt::format("there is no mode \"{}\"; there are eager and capture", name));
+  if (name == "frozen") return Mode::frozen;
+  throw Error(fmt::format("there is no mode \"{}\"; there are eager, capture and frozen", name));
 }
 
 std::vector<Batch> draw_cycle(const Workload& work) {

@@ -10,9 +10,9 @@
 
 namespace reel::bench {
 
-enum class Mode : uint8_t { eager, capture, capture_unfused };
+enum class Mode : uint8_t { eager, capture, frozen, capture_unfused };
 
-/// `name` is "eager" or "capture".
+/// `name` is "eager", "capture" or "frozen".
 Mode mode_named(std::string_view name);
 
 /// zero_grad, forward, loss, backward and optimizer step on a batch; for inference, the forward pass alone.

@@ -3,23 +3,24 @@
 #include <algorithm>
 #include <list>
 #include <mutex>
-#include <unordered_set>
 
+#include "reel/autograd/anomaly_check.h"
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/cast_cache.h"
-#include "reel/capture/recorder.h"
-#include "reel/capture/replayer.h"
+#include "reel/autograd/recompute.h"
+#include "reel/capture/frozen.h"
+#include "reel/capture/program_cache.h"
 #include "reel/capture/report.h"
+#include "reel/capture/tracer.h"
 #include "reel/compiler/expr/copy.h"
-#include "reel/compiler/passes/pipeline.h"
 #include "reel/tensor/checks.h"
 #include "reel/tensor/settings.h"
 
-// Decides, for each call of a captured step, between running, recording and replaying it.
+// Decides, for each call of a captured step, between running it eagerly, tracing it, and repeating a frozen call.
 namespace reel::detail {
 namespace {
 
-using capture::Arguments;
+using namespace capture;
 
 enum class Mode : uint8_t { on, unfused, verify, off };
 
@@ -27,149 +28,231 @@ Mode mode_from_environment() {
   return static_cast<Mode>(choose_from_environment("capture", "REEL_CAPTURE", {"on", "unfused", "verify", "off"}));
 }
 
-void write_key(Key& key, const Arguments& arguments, const std::vector<int64_t>& scalars) {
-  arguments.describe(key);
-  key.words.append(scalars.begin(), scalars.end());
+/// Marks this thread as being inside a captured step.
+class InsideStep {
+ public:
+  InsideStep() { is_set = true; }
+  ~InsideStep() { is_set = false; }
+  InsideStep(const InsideStep&) = delete;
+  InsideStep& operator=(const InsideStep&) = delete;
+
+  static inline thread_local bool is_set = false;
+};
+
+/// What a frozen call depends on, besides the state that it has been seen to read.
+void write_key(Key& key, const CapturedStep::Call& call) {
+  for (const Tensor& tensor : call.tensors) {
+    key << tensor.defined();
+    if (!tensor.defined()) continue;
+    const Operand operand = reads(tensor);
+    key << operand.shape() << operand.strides() << operand.dtype() << operand.device().index()
+        << alignment_of(reinterpret_cast<intptr_t>(operand.storage->data)) << operand.byte_offset() % 16
+        << is_volatile(*operand.storage);
+  }
+  key.words.append(call.scalars.begin(), call.scalars.end());
   key << is_grad_enabled() << reel::autocast_dtype().value_or(float32) << default_device().index()
-      << &default_generator() << are_deterministic_algorithms_enabled() << gpu::is_tf32_allowed()
+      << &identity_of(default_generator()) << are_deterministic_algorithms_enabled() << gpu::is_tf32_allowed()
       << (gpu::kernels() == "vendor");
 }
 
-uint64_t hash_of(const Key& key) {
-  return std::hash<std::string_view>()(
-      {reinterpret_cast<const char*>(key.words.data()), key.words.size() * sizeof(int64_t)});
+void check_arguments(const CapturedStep::Tensors& tensors) {
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (!is_grad_enabled() || !tensors[i].defined() || !tensors[i].requires_grad()) continue;
+    fail("capture",
+         "tensor argument {} requires a gradient, but a step's results have no history; pass it detached, or let the "
+         "step close over it",
+         i);
+  }
 }
 
-std::vector<Tensor> run_eagerly(const CapturedStep::Body& body, const std::vector<Tensor>& tensors) {
-  std::vector<Tensor> results = body(tensors);
+TensorList run_eagerly(const CapturedStep::Call& call) {
+  TensorList results = call.body();
   for (Tensor& result : results) {
     if (!result.defined()) continue;
-    const Tensor copy = allocate_like(result);
-    copy_into(copy, result);
-    result = copy;
+    const Tensor source = std::move(result);
+    copy_into(result = allocate_like(source), source);
   }
   return results;
 }
 
-struct Recording {
-  Key key;
-  capture::HostState host;
-  capture::Replayer replayer;
-};
+int64_t handles_of(const CapturedStep::Tensors& tensors) {
+  int64_t count = 0;
+  for (const Tensor& tensor : tensors) count += tensor.defined() ? tensor.impl().use_count() : 0;
+  return count;
+}
 
 }  // namespace
 
 struct CapturedStep::State {
-  /// Recordings that are dropped make room for new ones, but only this many times over.
-  static constexpr int64_t turnover = 8;
-  static constexpr size_t most_remembered = 4096;
+  struct Frozen {
+    Key key;
+    FrozenCall call;
+  };
 
-  Recording* find(const Key& key, const Arguments& arguments) {
-    if (std::exchange(epoch, recordings_epoch()) != recordings_epoch()) {
-      recordings.clear();
-      made = 0;
-    }
-    for (auto next = recordings.begin(); next != recordings.end();) {
-      const auto recording = next++;
-      if (recording->key.words != key.words) continue;
-      if (recording->host.is_spoiled() || recording->replayer.is_last_owner()) {
-        recordings.erase(recording);
-      } else if (recording->host.holds()) {
-        is_blocked = !recording->replayer.accepts(arguments);
-        return is_blocked ? nullptr : &*recording;
+  explicit State(const CaptureOptions& given)
+      : options(given), programs(static_cast<size_t>(given.max_recordings), mode != Mode::unfused && given.fuse) {}
+
+  /// Null if it may be traced.
+  [[nodiscard]] const char* reason_to_run_eagerly() const {
+    if (mode == Mode::off || options.max_recordings == 0) return "ran eagerly: capture is off";
+    if (is_detecting_anomalies()) return "ran eagerly, under DetectAnomaly";
+    if (is_inside_checkpoint()) return "ran eagerly, inside autograd::checkpoint";
+    return completed == 0 ? "ran eagerly: the first call" : nullptr;
+  }
+
+  void note_slow_call(const std::string& reason) {
+    ++slow_calls[reason];
+    notify(&Observer::on_slow_call, reason);
+  }
+
+  /// Returns the replayer, if one ran it.
+  std::shared_ptr<Replayer> run(Trace& trace) {
+    const auto is_borrowed = [](const Ref<Storage>& storage) { return storage->is_borrowed; };
+    std::shared_ptr<Replayer> replayer;
+    const char* reason = "ran unfused: a new sequence of ops";
+    try {
+      replayer = programs.find(trace);
+      if (replayer && std::ranges::any_of(trace.externals, is_borrowed) && replayer->has_hazard(trace.bindings)) {
+        reason = "ran unfused: it writes to borrowed memory that another tensor overlaps";
+        replayer = nullptr;
       }
+      if (replayer) replayer->prepare(trace.bindings, memory);
+    } catch (const OutOfMemory&) {
+      reason = "ran unfused: there was no room for the arena";
+      replayer = nullptr;
+      memory = {};
     }
-    is_blocked = false;
-    return nullptr;
+    if (replayer) {
+      replayer->run(trace.bindings);
+    } else {
+      note_slow_call(reason);
+      run_unfused(trace);
+    }
+    return replayer;
   }
 
-  [[nodiscard]] bool may_record() const {
-    return !is_blocked && std::ssize(recordings) < options.max_recordings && made < turnover * options.max_recordings;
+  /// What happens only once, such as setting up state, is no reason to refuse a step.
+  void check_refusal(const std::string& refusal) {
+    const bool was_refused = std::exchange(has_refusal, !refusal.empty());
+    if (has_refusal && (was_refused || completed == 1)) fail("capture", "{}", refusal);
   }
 
-  /// The first call with a key runs eagerly, since it may set up what later steps use: an optimizer's state, say.
-  void consider(const Key& key, capture::Trace& trace) {
-    if (met.size() >= most_remembered) met.clear();
-    Key meeting = key;
-    // A host effect, such as stepping a schedule, may itself change the signature from call to call.
-    const uint64_t signature = trace.has_host_effect ? 0 : trace.host.signature();
-    if (met.insert(hash_of(meeting << signature << recordings_epoch())).second) return;
-    if (!trace.refusal.empty()) fail("capture", "{}", trace.refusal);
-    if (mode != Mode::verify) {
-      optimize(trace.program, mode == Mode::on && options.fuse);
-      trace.bindings.complete(trace.program);
-    }
-    recordings.push_back(
-        {key, std::move(trace.host), capture::Replayer(std::move(trace.program), std::move(trace.bindings))});
-    ++made;
+  std::list<Frozen>::iterator find_frozen(const Key& key) {
+    const auto found = std::ranges::find_if(
+        frozen, [&](const Frozen& each) { return each.key.words == key.words && each.call.host().holds(); });
+    if (found != frozen.end()) frozen.splice(frozen.begin(), frozen, found);
+    return found;
   }
 
-  std::vector<Tensor> replay(Recording& recording, const Arguments& arguments) {
-    if (!recording.replayer.fits(arenas)) {
-      for (Recording& other : recordings) other.replayer.unbind();
-      recording.replayer.enlarge(arenas);
+  /// `earlier` is the frozen call that this one takes the place of, if there is one.
+  void freeze(Key key, FrozenCall made, std::optional<FrozenCall> earlier, bool was_repeatable) {
+    if (!made.obstacle().empty()) return note_slow_call("was not frozen: the step " + made.obstacle());
+    const std::string difference = earlier ? made.difference_from(*earlier) : "is the first of its kind";
+    if (difference.empty()) {
+      made.confirm(*earlier);
+    } else if (was_repeatable) {
+      fail("capture",
+           "this call {}, so a frozen replay would be wrong. The step depends on a plain variable; pass that as an "
+           "argument, keep it in a tensor, or do not freeze the step",
+           difference);
+    } else {
+      note_slow_call("was not frozen: it differed from the call before it");
     }
-    recording.replayer.bind(arenas);
-    std::vector<Tensor> results = recording.replayer.run(arguments);
-    recording.host.repeat_writes();
+    std::erase_if(frozen, [](const Frozen& each) { return each.call.host().is_stale(); });
+    if (std::ssize(frozen) >= options.max_recordings) frozen.pop_back();
+    frozen.push_front({std::move(key), std::move(made)});
+  }
+
+  TensorList trace(const Call& call, Key key, std::optional<FrozenCall> earlier, bool was_repeatable) {
+    const int64_t handles = handles_of(call.tensors);
+    HostState host;
+    std::shared_ptr<Replayer> replayer;
+    bool is_fused = true;
+    const auto runner = [&](Trace& traced) { is_fused = (replayer = run(traced)) != nullptr && is_fused; };
+    Tracer tracer(call.tensors, runner, options.frozen ? &host : nullptr);
+    TensorList results;
+    try {
+      results = tracer.take_results(call.body());
+    } catch (...) {
+      tracer.finish(true);
+      throw;
+    }
+    tracer.finish();
+    if (!tracer.refusal().empty() && !replayer) note_slow_call("ran unfused: " + tracer.refusal());
+    check_refusal(tracer.refusal());
+    if (!is_fused || (!replayer && !tracer.refusal().empty())) return results;
     ++replays;
+    if (!options.frozen) return results;
+    if (!tracer.obstacle().empty()) {
+      note_slow_call("was not frozen: the step " + tracer.obstacle());
+    } else if (handles_of(call.tensors) > handles) {
+      note_slow_call("was not frozen: the step keeps one of its arguments");
+    } else if (replayer) {
+      freeze(std::move(key), FrozenCall(tracer.trace(), replayer, std::move(host), call.tensors, results),
+             std::move(earlier), was_repeatable);
+    }
     return results;
+  }
+
+  TensorList call(const Call& call) {
+    if (const char* reason = reason_to_run_eagerly()) {
+      note_slow_call(reason);
+      return run_eagerly(call);
+    }
+    clear_cast_cache();  // A program casts the weights itself.
+    if (!options.frozen) return trace(call, {}, {}, false);
+
+    Key key;
+    write_key(key, call);
+    const auto found = find_frozen(key);
+    if (found == frozen.end()) return trace(call, std::move(key), {}, false);
+    const bool is_repeatable = found->call.bind(call.tensors);
+    if (is_repeatable && mode != Mode::verify) {
+      TensorList results = found->call.replay(memory);
+      ++replays;
+      return results;
+    }
+    FrozenCall earlier = std::move(found->call);
+    frozen.erase(found);
+    return trace(call, std::move(key), std::move(earlier), is_repeatable);
   }
 
   CaptureOptions options;
   Mode mode = mode_from_environment();
   std::recursive_mutex mutex;  ///< the step itself may ask for replays()
-  capture::Arenas arenas;
-  std::list<Recording> recordings;
-  std::unordered_set<uint64_t> met;
-  uint64_t epoch = 0;
-  bool is_blocked = false;  ///< the last call had a recording, which could not take its arguments
-  int64_t made = 0;
+  StepMemory memory;
+  ProgramCache programs;
+  std::list<Frozen> frozen;  ///< the most recently used first
+  std::map<std::string, int64_t> slow_calls;
+  bool has_refusal = false;  ///< of the last call that was traced
+  int64_t calls = 0;
+  int64_t completed = 0;
   int64_t replays = 0;
 };
 
-CapturedStep::CapturedStep(const CaptureOptions& options) : state_(std::make_unique<State>()) {
+CapturedStep::CapturedStep(const CaptureOptions& options) {
   if (options.max_recordings < 0) fail("capture", "max_recordings cannot be {}", options.max_recordings);
-  state_->options = options;
+  state_ = std::make_unique<State>(options);
 }
 
 CapturedStep::CapturedStep(CapturedStep&&) noexcept = default;
 CapturedStep& CapturedStep::operator=(CapturedStep&&) noexcept = default;
 CapturedStep::~CapturedStep() = default;
 
-std::vector<Tensor> CapturedStep::call(const std::vector<Tensor>& tensors, const std::vector<int64_t>& scalars,
-                                       const Body& body) {
-  // Inside another captured step, this one is simply part of it.
-  if (is_recording() || state_->mode == Mode::off) return run_eagerly(body, tensors);
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    if (!is_grad_enabled() || !tensors[i].defined() || !tensors[i].requires_grad()) continue;
-    fail("capture",
-         "tensor argument {} requires a gradient, but no gradient can leave a replay that way; pass it detached, or "
-         "let the step close over it",
-         i);
+TensorList CapturedStep::call(const Call& call) {
+  if (InsideStep::is_set) {
+    // It is simply part of the outer step, and gradients flow through it.
+    TensorList results = call.body();
+    for (Tensor& result : results) result = result.defined() ? result.clone() : result;
+    return results;
   }
-
+  check_arguments(call.tensors);
   const std::scoped_lock lock(state_->mutex);
-  const Arguments arguments(tensors);
-  Key key;
-  write_key(key, arguments, scalars);
-  clear_cast_cache();  // A replay casts the weights that it finds, and the cache would keep replaced ones alive.
-  Recording* recording = state_->find(key, arguments);
-  if (recording != nullptr && state_->mode != Mode::verify) return state_->replay(*recording, arguments);
-  if (recording == nullptr && !state_->may_record()) return run_eagerly(body, tensors);
-
-  capture::Trace trace = capture::trace(body, arguments);
-  if (recording == nullptr) {
-    state_->consider(key, trace);
-  } else if (const std::string difference = first_difference(
-                 recording->replayer.program(), recording->replayer.bindings(), trace.program, trace.bindings);
-             !difference.empty()) {
-    fail("capture",
-         "this call differs from the recording, so a replay would be wrong: {}. The step depends on a plain variable; "
-         "pass that as an argument, or keep it in a tensor",
-         difference);
-  }
-  return std::move(trace.results);
+  const InsideStep inside;
+  ++state_->calls;
+  TensorList results = state_->call(call);
+  ++state_->completed;
+  return results;
 }
 
 int64_t CapturedStep::replays() const {
@@ -179,17 +262,19 @@ int64_t CapturedStep::replays() const {
 
 int64_t CapturedStep::recordings() const {
   const std::scoped_lock lock(state_->mutex);
-  return std::ssize(state_->recordings);
+  return std::ssize(state_->programs.instances());
 }
 
 std::string CapturedStep::describe() const {
   const std::scoped_lock lock(state_->mutex);
-  std::string text;
+  std::string text = fmt::format("{} calls, {} replays, {} compilations\n", state_->calls, state_->replays,
+                                 state_->programs.compilations());
+  for (const auto& [reason, count] : state_->slow_calls) text += fmt::format("{} {}\n", count, reason);
   int number = 0;
-  for (const Recording& recording : state_->recordings) {
-    const Program& program = recording.replayer.program();
+  for (const ProgramCache::Instance& instance : state_->programs.instances()) {
+    const Program& program = instance.replayer->program();
     text += fmt::format("recording {}: {} launches, {:.1f} MiB of temporaries\n{}", ++number, program.nodes.size(),
-                        static_cast<double>(recording.replayer.arena_bytes()) / (1 << 20), capture::summary(program));
+                        static_cast<double>(instance.replayer->arena_bytes()) / (1 << 20), summary(program));
   }
   return text;
 }

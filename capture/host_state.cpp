@@ -41,7 +41,7 @@ void HostState::note_switch(Switch& flag, bool is_write) {
 
 void HostState::note_history(TensorImpl& tensor) {
   if (seen_.try_emplace(&tensor).second)
-    histories_.push_back({shared_handle(tensor), static_cast<bool>(tensor.edge.node)});
+    histories_.push_back({shared_handle(tensor), static_cast<bool>(tensor.edge.node), tensor.edge.node.get()});
 }
 
 void HostState::note_gradient(Leaf& leaf, bool is_write) {
@@ -62,34 +62,23 @@ void HostState::finish() {
   std::erase_if(values_, [](const Value& value) { return value.source->unique(); });
   for (History& history : histories_) history.required_after = has_history(*history.tensor);
   for (auto& [flag, is_on] : switched_) is_on = flag->next() != 0;
-  for (Gradient& gradient : gradients) {
-    const Tensor& now = gradient.leaf->gradient;
-    gradient.is_replaced =
-        !gradient.was_read || gradient.storage_before != (now.defined() ? now.impl().storage.get() : nullptr);
-    if (gradient.is_replaced) gradient.after = now;
-  }
   seen_ = {};
   seen_written_ = {};
 }
 
-uint64_t HostState::signature() const {
-  uint64_t hash = 0;
-  const auto mix = [&](int64_t value) { hash = (hash ^ static_cast<uint64_t>(value + 1)) * 0x100000001B3U; };
-  for (const Value& value : values_) mix(value.before);
-  // Constants may come and go without changing what a step does.
-  for (const History& history : histories_) {
-    if (history.required_before) mix(2);
-  }
-  for (const Gradient& gradient : gradients) mix(gradient.storage_before != nullptr ? 3 : 4);
-  return hash;
+bool HostState::leaves_history() const {
+  return std::ranges::any_of(histories_, [](const History& history) {
+    return !history.tensor->is_leaf() && history.tensor->impl().edge.node.get() != history.node_before;
+  });
 }
 
 bool HostState::holds() const {
   const auto same_gradient = [](const Gradient& gradient) {
     const Tensor& now = gradient.leaf->gradient;
     if (!gradient.was_read || !now.defined()) return !gradient.was_read || gradient.storage_before == nullptr;
-    return now.impl().storage.get() == gradient.storage_before && now.strides() == gradient.layout_before.strides &&
-           now.storage_offset() == gradient.layout_before.offset;
+    const Layout& before = gradient.layout_before;
+    return gradient.storage_before != nullptr && now.strides() == before.strides && !now.requires_grad() &&
+           (now.storage_offset() - before.offset) % 16 == 0 && !now.impl().storage->is_borrowed;
   };
   return std::all_of(values_.begin(), values_.end(), [](const Value& value) { return value.now() == value.before; }) &&
          std::all_of(histories_.begin(), histories_.end(),
@@ -97,30 +86,16 @@ bool HostState::holds() const {
          std::all_of(gradients.begin(), gradients.end(), same_gradient);
 }
 
-bool HostState::is_spoiled() const {
-  const auto is_kept_elsewhere = [&](const Gradient& gradient) {
-    if (!gradient.is_made_by_step) return false;
-    const TensorImpl& impl = gradient.after.impl();
-    if (impl.use_count() > (gradient.after.is_same(gradient.leaf->gradient) ? 2 : 1)) return true;
-    if (impl.storage->use_count() == 2) return false;  // the SharedStorage, and this tensor
-    const auto sharers = std::count_if(gradients.begin(), gradients.end(), [&](const Gradient& other) {
-      return other.after.defined() && share_storage(other.after, gradient.after);
-    });
-    return impl.storage->use_count() > 1 + sharers;
-  };
-  return std::any_of(histories_.begin(), histories_.end(),
-                     [](const History& history) { return history.tensor->impl().unique(); }) ||
-         std::any_of(gradients.begin(), gradients.end(), is_kept_elsewhere);
+bool HostState::is_stale() const {
+  return epoch_ != recordings_epoch() ||
+         std::ranges::any_of(watches_, [](const auto& watch) { return watch.first->changes() != watch.second; }) ||
+         std::ranges::any_of(histories_, [](const History& history) { return history.tensor->impl().unique(); });
 }
 
 void HostState::repeat_writes() const {
   for (const auto& [flag, is_on] : switched_) flag->set(is_on);
   for (const History& history : histories_) {
     if (history.required_after != history.required_before) history.tensor->requires_grad_(history.required_after);
-  }
-  for (const Gradient& gradient : gradients) {
-    if (gradient.is_replaced && !gradient.after.is_same(gradient.leaf->gradient))
-      gradient.leaf->gradient = gradient.after;
   }
 }
 

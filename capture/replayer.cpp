@@ -4,79 +4,94 @@
 #include <set>
 
 #include "reel/backend/cpu/parallel.h"
-#include "reel/compiler/expr/copy.h"
+#include "reel/capture/launch_bound.h"
 #include "reel/compiler/schedule/dependencies.h"
 #include "reel/runtime/cpu_scalar.h"
-#include "reel/runtime/observer.h"
 
 namespace reel::detail::capture {
 namespace {
 
-int64_t bytes_spanned(const Layout& layout) { return extent(layout) * element_size(layout.dtype); }
+/// A tensor that is not an argument is staged only up to this size, and only if no more than this many have moved.
+constexpr int64_t small_bytes = 1 << 20;
+constexpr size_t most_staged = 16;
 
 MemoryRange range_of(const void* address, int64_t bytes, bool is_write) {
   const auto begin = reinterpret_cast<uintptr_t>(address);
   return {begin, begin + bytes, is_write};
 }
 
-SmallVector<ByteCopy, 8> copies_on(Device device, const DeviceCopies& copies) {
-  SmallVector<ByteCopy, 8> here;
-  for (const auto& [where, bytes] : copies) {
-    if (where == device && bytes.bytes > 0) here.push_back(bytes);
-  }
-  return here;
+/// A copy must not write back over gaps, which another thread may own, nor cost much more than the elements do.
+bool may_stage(const Trace::Usage& usage) {
+  const int64_t span = usage.end - usage.begin;
+  if (usage.is_written) return usage.largest_dense == span && span <= small_bytes;
+  return (usage.is_argument || span <= small_bytes) && span <= std::max<int64_t>(4 * usage.largest, 64 << 10);
 }
 
-/// Makes all copies but those on `left_out`.
-void copy(const DeviceCopies& copies, std::optional<Device> left_out = {}) {
-  for (const auto* first = copies.begin(); first != copies.end(); ++first) {
-    const Device device = first->first;
-    if (device == left_out ||
-        std::any_of(copies.begin(), first, [&](const auto& done) { return done.first == device; }))
-      continue;
-    if (device.is_cpu()) {
-      for (const ByteCopy& bytes : copies_on(device, copies)) std::memcpy(bytes.to, bytes.from, bytes.bytes);
-    } else {
-      Run run;
-      gpu_backend->enter(device, run);
-      gpu_backend->exchange(run, copies_on(device, copies), {}, nullptr);
-    }
+std::optional<Device> only_gpu_of(const Program& program) {
+  std::set<int> gpus;
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.device.is_cuda()) gpus.insert(buffer.device.index());
   }
+  return gpus.size() == 1 ? std::optional(Device::cuda(*gpus.begin())) : std::nullopt;
 }
 
 }  // namespace
 
-Replayer::Replayer(Program program, Bindings bindings)
+Replayer::Replayer(Program program, const Trace& trace, bool has_new_kernels)
     : program_(std::move(program)),
-      bindings_(std::move(bindings)),
-      launches_(program_.nodes.begin(), program_.nodes.end()),
-      refreshes_(program_.refreshes.begin(), program_.refreshes.end()),
-      is_written_(program_.written()),
-      slot_values_(program_.slots) {
-  std::set<int> gpus;
-  for (const Buffer& buffer : program_.buffers) {
-    if (buffer.device.is_cuda()) gpus.insert(buffer.device.index());
+      gpu_(only_gpu_of(program_)),
+      placement_{GradientBlocks::of(program_), std::vector<bool>(program_.buffers.size())},
+      mirrors_(program_.refreshes.size()),
+      is_moving_(program_.slots),
+      addresses_(program_.buffers.size()) {
+  const Use* result = program_.results.data();
+  for (int b = 0; b < std::ssize(trace.buffers); ++b) {
+    const Trace::Usage& usage = trace.usages[b];
+    const bool is_on_gpu = trace.buffers[b].device == gpu_;
+    if (trace.is_output(b)) {
+      bound_.push_back({result++->buffer, b, 0, true, true, is_on_gpu, false});
+      placement_.is_staged[bound_.back().buffer] = is_on_gpu;
+    } else if (trace.buffers[b].kind == Buffer::Kind::external) {
+      bound_.push_back({b, b, usage.begin - trace.bindings.buffers[b].base, usage.is_written, false,
+                        is_on_gpu && may_stage(usage), usage.is_argument});
+    }
   }
-  if (gpus.size() == 1) gpu_ = Device::cuda(*gpus.begin());
-  for (const auto& [buffer, shared] : bindings_.storages) held_[shared->storage.get()] = buffer;
+  for (const Node& node : program_.nodes) {
+    steps_.push_back(step_for(program_, node));
+    if (node.is<ReadScalar>()) is_moving_[node.numbers[0].slot] = true;
+  }
+  for (const Node& node : program_.refreshes) {
+    refreshes_.push_back(step_for(program_, node));
+    // It runs before staged tensors are copied in.
+    std::ranges::find(bound_, node.map.inputs[0].buffer, &Bound::buffer)->may_stage = false;
+  }
+  for (int slot = 0; slot < program_.slots; ++slot) {
+    if (trace.sources[slot]) is_moving_[slot] = true;
+    if (is_moving_[slot]) moving_slots_.push_back(slot);
+  }
 
-  compile_in_parallel();
-  std::vector<int64_t> workspace_bytes;
-  for (size_t i = 0; i < launches_.size(); ++i) {
-    const NodeLaunch& node = launches_[i];
-    const bool is_host_work = program_.is_host_work(program_.nodes[i]);
-    if (is_host_work) host_work_.push_back(i);
-    plans_.push_back(program_.nodes[i].is<ReadScalar>() ? nullptr : plan_for(*node.primitive, node.uses, node.device));
-    workspace_bytes.push_back(gpu_ && !is_host_work ? plans_.back()->workspace_bytes : 0);
+  if (has_new_kernels) compile_in_parallel();
+  for (std::vector<Step>* steps : {&steps_, &refreshes_}) {
+    for (Step& step : *steps) {
+      const NodeLaunch& node = step.launch;
+      if (dynamic_cast<const ReadScalar*>(node.primitive.get()) == nullptr)
+        step.plan = plan_for(*node.primitive, node.uses, node.device);
+    }
   }
-  memory_ = plan_memory(program_, workspace_bytes, bindings_.gradients);
+  plan();
+}
+
+Replayer::Step Replayer::step_for(const Program& program, const Node& node) {
+  Step step{NodeLaunch(node), {}, nullptr, program.is_host_work(node), node.is_backward};
+  for (const Number& number : step.launch.numbers) step.slots.push_back(number.slot);
+  return step;
 }
 
 /// Only fills the cache of compiled kernels: the plans are dropped.
 void Replayer::compile_in_parallel() const {
   std::vector<const NodeLaunch*> maps;
-  for (size_t i = 0; i < launches_.size(); ++i) {
-    if (launches_[i].device.is_cuda() && program_.nodes[i].is<Map>()) maps.push_back(&launches_[i]);
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    if (steps_[i].launch.device.is_cuda() && program_.nodes[i].is<Map>()) maps.push_back(&steps_[i].launch);
   }
   std::atomic<size_t> next = 0;
   constexpr int64_t worth_a_thread = 1 << 20;
@@ -86,20 +101,10 @@ void Replayer::compile_in_parallel() const {
   });
 }
 
-bool Replayer::fits(const Arenas& arenas) const {
-  return std::all_of(memory_.arena_bytes.begin(), memory_.arena_bytes.end(), [&](const auto& need) {
-    const auto arena = arenas.find(need.first.index());
-    return arena != arenas.end() && arena->second->bytes >= need.second;
-  });
-}
-
-void Replayer::enlarge(Arenas& arenas) const {
-  for (const auto& [device, bytes] : memory_.arena_bytes) {
-    if (arenas.contains(device.index()) && arenas[device.index()]->bytes >= bytes) continue;
-    arenas.erase(device.index());
-    Ref<Storage> arena = allocate_storage(device, bytes);
-    arenas[device.index()] = std::move(arena);
-  }
+void Replayer::plan() {
+  std::vector<int64_t> workspace_bytes;
+  for (const Step& step : steps_) workspace_bytes.push_back(step.plan ? step.plan->workspace_bytes : 0);
+  memory_ = plan_memory(program_, workspace_bytes, placement_);
 }
 
 int64_t Replayer::arena_bytes() const {
@@ -108,166 +113,223 @@ int64_t Replayer::arena_bytes() const {
   return total;
 }
 
-void Replayer::unbind() {
+bool Replayer::reads_scalar(size_t slot) const {
+  return std::ranges::any_of(steps_,
+                             [&](const Step& step) { return !step.plan && std::cmp_equal(step.slots[0], slot); });
+}
+
+bool Replayer::has_hazard(const Bindings& bindings) {
+  by_address_.clear();
+  for (const Bound& bound : bound_) {
+    if (!bound.is_output) by_address_.push_back(&bound);
+  }
+  const auto begin_of = [&](const Bound* bound) { return bindings.buffers[bound->binding].address() + bound->skipped; };
+  std::ranges::sort(by_address_, {}, begin_of);
+  const std::byte* end_of_any = nullptr;
+  const std::byte* end_of_written = nullptr;
+  for (const Bound* bound : by_address_) {
+    const std::byte* end = begin_of(bound) - bound->skipped + program_.buffers[bound->buffer].bytes;
+    if (begin_of(bound) < std::min(end, bound->is_written ? end_of_any : end_of_written)) return true;
+    end_of_any = std::max(end_of_any, end);
+    if (bound->is_written) end_of_written = std::max(end_of_written, end);
+  }
+  return false;
+}
+
+void Replayer::find_mirrors(const Bindings& bindings) {
+  for (size_t i = 0; i < mirrors_.size(); ++i) {
+    const Use& weight = refreshes_[i].launch.uses.front();
+    const Binding& binding = bindings.buffers[weight.buffer];
+    const int64_t offset = binding.base + weight.layout.offset * element_size(weight.dtype());
+    if (mirrors_[i] && mirrors_[i]->is_of(*binding.storage, offset)) continue;
+    mirrors_[i] = nullptr;
+    mirrors_[i] =
+        Mirror::of(*binding.storage, offset, weight.shape().numel(), refreshes_[i].launch.uses.back().dtype());
+  }
+}
+
+void Replayer::note_movement(const Bindings& bindings) {
+  SmallVector<const Bound*, most_staged> moved;
+  size_t others = 0;
+  for (Bound& bound : bound_) {
+    if (bound.is_output || !bound.may_stage || placement_.is_staged[bound.buffer]) continue;
+    std::byte* const address = bindings.buffers[bound.binding].address();
+    if (std::exchange(bound.last_address, address) == address || !has_run_) continue;
+    moved.push_back(&bound);
+    others += bound.is_argument ? 0 : 1;
+  }
+  bool is_replanned = false;
+  for (const Bound* bound : moved) {
+    if (bound->is_argument || others <= most_staged) placement_.is_staged[bound->buffer] = is_replanned = true;
+  }
+  if (is_replanned) plan();
+
+  const size_t moving_before = moving_slots_.size();
+  for (int slot = 0; slot < std::ssize(last_slots_); ++slot) {
+    if (is_moving_[slot] || last_slots_[slot] == bindings.slots[slot]) continue;
+    is_moving_[slot] = true;
+    moving_slots_.push_back(slot);
+  }
+  last_slots_ = bindings.slots;
+  if (moving_slots_.size() > moving_before) slots_on_gpu_ = {};
+  if (is_replanned || !slots_on_gpu_) graphs_.clear();
+  if (!slots_on_gpu_) slots_on_gpu_ = allocate_storage(*gpu_, std::ssize(moving_slots_) * int64_t{sizeof(int64_t)});
+  has_run_ = true;
+}
+
+const Replayer::Space& Replayer::space_of(Device device) const {
+  return *std::ranges::find(spaces_, device, &Space::device);
+}
+
+std::byte* Replayer::address_of(Device device, int64_t offset) const {
+  const Space& space = space_of(device);
+  return offset < space.gradient_bytes ? space.gradient_block->data + offset
+                                       : space.arena + (offset - space.gradient_bytes);
+}
+
+std::byte* Replayer::workspace_of(size_t step) const {
+  const int64_t offset = memory_.workspace_offsets[step];
+  return offset >= 0 ? address_of(steps_[step].launch.device, offset) : nullptr;
+}
+
+void Replayer::place_buffers(const Bindings& bindings, bool stages) {
+  for (size_t b = 0; b < addresses_.size(); ++b) {
+    if (memory_.offsets[b] >= 0) addresses_[b] = address_of(program_.buffers[b].device, memory_.offsets[b]);
+  }
+  for (const Bound& bound : bound_) {
+    if (!stages || !placement_.is_staged[bound.buffer])
+      addresses_[bound.buffer] = bindings.buffers[bound.binding].address();
+  }
+  for (size_t i = 0; i < mirrors_.size(); ++i)
+    addresses_[refreshes_[i].launch.uses.back().buffer] = mirrors_[i]->storage->data;
+}
+
+void Replayer::prepare(const Bindings& bindings, StepMemory& memory) {
+  if (gpu_) note_movement(bindings);
+  find_mirrors(bindings);
+  spaces_.clear();
+  for (const auto& [device, bytes] : memory_.arena_bytes) {
+    const int64_t gradient_bytes = placement_.gradients.bytes_on(device);
+    spaces_.push_back({device, gradient_bytes,
+                       gradient_bytes > 0 ? memory.gradient_block(device, gradient_bytes).get() : nullptr,
+                       memory.arena(device, bytes).data});
+  }
+  for (const Bound& bound : bound_) {
+    Storage& storage = *bindings.buffers[bound.binding].storage;
+    if (bound.is_output && storage.data == nullptr) give_memory(storage);
+  }
+
+  // An observer, such as a profiler, is shown each launch.
   graph_ = nullptr;
-  storages_.clear();
-}
-
-void Replayer::bind(const Arenas& arenas) {
-  if (!storages_.empty()) return;
-  std::vector<std::byte*> addresses(program_.buffers.size());
-  for (const auto& [b, shared] : bindings_.storages) addresses[b] = shared->storage->data;
-  for (const auto& [b, mirror] : bindings_.mirrors) {
-    if (!mirror->storage) mirror->storage = allocate_storage(program_.buffers[b].device, program_.buffers[b].bytes);
-    addresses[b] = mirror->storage->data;
+  if (!gpu_ || is_observed()) return;
+  place_buffers(bindings, true);
+  graph_key_.clear();
+  for (size_t b = 0; b < addresses_.size(); ++b) {
+    if (program_.buffers[b].device.is_cuda()) graph_key_.push_back(addresses_[b]);
   }
-  for (size_t b = 0; b < program_.buffers.size(); ++b) {
-    // A shared storage is used through a borrowed alias, so that the recordings keep only one reference to it.
-    const Buffer& buffer = program_.buffers[b];
-    if (memory_.offsets[b] >= 0) addresses[b] = address_of(buffer.device, memory_.offsets[b], arenas);
-    storages_.push_back(borrow_storage(buffer.device, addresses[b], buffer.bytes));
-  }
-  if (!gpu_) return;
-  try {
-    if (!slots_on_gpu_)
-      slots_on_gpu_ = allocate_storage(*gpu_, static_cast<int64_t>(slot_values_.size() * sizeof(int64_t)));
-    graph_ = graph_for(arenas);
-  } catch (...) {
-    unbind();
-    throw;
+  for (const Space& space : spaces_) graph_key_.push_back(space.device.is_cuda() ? space.arena : nullptr);
+  if (PlanPtr* graph = graphs_.find(graph_key_)) {
+    if (!*graph) *graph = make_graph(bindings);
+    graph_ = graph->get();
   }
 }
 
-std::vector<Operand> Replayer::operands_of(const NodeLaunch& node) const {
-  std::vector<Operand> operands;
-  for (const Use& use : node.uses) {
-    operands.push_back(use.defined() ? Operand{storages_[use.buffer].get(), &use.layout, use.access} : Operand());
-  }
-  return operands;
-}
+PlanPtr Replayer::make_graph(const Bindings& bindings) const {
+  std::vector<int64_t*> slot_addresses(program_.slots);
+  for (size_t i = 0; i < moving_slots_.size(); ++i)
+    slot_addresses[moving_slots_[i]] = reinterpret_cast<int64_t*>(slots_on_gpu_->data) + i;
 
-std::byte* Replayer::address_of(Device device, int64_t offset, const Arenas& arenas) const {
-  const auto block = bindings_.gradient_blocks.find(device.index());
-  const int64_t in_block = block != bindings_.gradient_blocks.end() ? block->second->bytes : 0;
-  return offset < in_block ? block->second->data + offset : arenas.at(device.index())->data + (offset - in_block);
-}
-
-PlanPtr Replayer::graph_for(const Arenas& arenas) const {
   std::vector<BoundPlan> plans;
   std::vector<std::vector<MemoryRange>> ranges;
-  for (size_t i = 0; i < launches_.size(); ++i) {
-    if (program_.is_host_work(program_.nodes[i])) continue;
-    const NodeLaunch& node = launches_[i];
-    BoundPlan& bound = plans.emplace_back(BoundPlan{node.primitive->name(), plans_[i], {}, {}, nullptr, {}});
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    const Step& step = steps_[i];
+    if (step.is_host_work) continue;
+    BoundPlan& bound =
+        plans.emplace_back(BoundPlan{step.launch.primitive->name(), step.plan, {}, {}, workspace_of(i), {}});
     std::vector<MemoryRange>& touched = ranges.emplace_back();
-    for (const Operand& operand : operands_of(node)) {
-      bound.data.push_back(operand.defined() ? operand.address() : nullptr);
-      if (operand.defined())
-        touched.push_back(range_of(operand.address(), bytes_spanned(*operand.layout), operand.access != Access::read));
+    for (const Use& use : step.launch.uses) {
+      const int64_t width = element_size(use.dtype());
+      bound.data.push_back(use.defined() ? addresses_[use.buffer] + use.layout.offset * width : nullptr);
+      if (use.defined()) touched.push_back(range_of(bound.data.back(), extent(use.layout) * width, use.writes()));
     }
-    // Collectives keep their order as if each wrote to the null address.
-    if (program_.nodes[i].effects().communicates) touched.push_back(range_of(nullptr, 1, true));
-    for (const Number& number : node.numbers) {
-      bound.arguments.push_back({number.bits, number.slot != no_slot
-                                                  ? reinterpret_cast<int64_t*>(slots_on_gpu_->data) + number.slot
-                                                  : nullptr});
-    }
-    if (memory_.workspace_offsets[i] < 0) continue;
-    bound.workspace = address_of(*gpu_, memory_.workspace_offsets[i], arenas);
-    touched.push_back(range_of(bound.workspace, plans_[i]->workspace_bytes, true));
+    // These keep their order as if each wrote to the null address.
+    if (const Effects effects = program_.nodes[i].effects(); effects.communicates || effects.is_opaque)
+      touched.push_back(range_of(nullptr, 1, true));
+    if (bound.workspace != nullptr) touched.push_back(range_of(bound.workspace, step.plan->workspace_bytes, true));
+    for (const int slot : step.slots) bound.arguments.push_back({bindings.slots[slot], slot_addresses[slot]});
   }
   std::vector<std::vector<size_t>> dependencies = find_dependencies(ranges);
   for (size_t i = 0; i < plans.size(); ++i) plans[i].dependencies = std::move(dependencies[i]);
   return plans.empty() ? nullptr : gpu_backend->make_graph(*gpu_, std::move(plans));
 }
 
-bool Replayer::accepts(const Arguments& arguments) const {
-  for (size_t i = 0; i < arguments.spans.size(); ++i) {
-    const auto held = held_.find(arguments.spans[i].storage);
-    if (held != held_.end() && (is_written_[i] || is_written_[held->second])) return false;
+void Replayer::run_step(const Step& step, std::byte* workspace, Bindings& bindings) {
+  const NodeLaunch& node = step.launch;
+  if (is_observed()) {
+    std::map<int, Ref<Storage>> aliases;
+    const auto storage_of = [&](int b) {
+      if (!aliases.contains(b))
+        aliases[b] = borrow_storage(program_.buffers[b].device, addresses_[b], program_.buffers[b].bytes);
+      return aliases[b].get();
+    };
+    return launch_bound({*node.primitive, node.uses, step.slots, node.device, step.is_backward}, storage_of,
+                        bindings.slots);
   }
-  return true;
-}
-
-bool Replayer::is_last_owner() const {
-  return std::ranges::any_of(bindings_.storages, [&](const auto& bound) {
-    return program_.buffers[bound.first].kind == Buffer::Kind::external && bound.second->storage->unique();
-  });
-}
-
-void Replayer::run_alone(const NodeLaunch& node) {
-  const std::vector<Operand> operands = operands_of(node);
-  if (dynamic_cast<const ReadScalar*>(node.primitive.get()) != nullptr) {
-    slot_values_[node.numbers[0].slot] = CpuScalar::bits_of(operands[0]);
+  data_.clear();
+  for (const Use& use : node.uses)
+    data_.push_back(use.defined() ? addresses_[use.buffer] + use.layout.offset * element_size(use.dtype()) : nullptr);
+  if (!step.plan) {
+    bindings.slots[step.slots[0]] = CpuScalar::bits_at(data_[0], node.uses[0].dtype());
     return;
   }
-  SmallVector<HostValue, 8> values;
-  for (const Number& number : node.numbers)
-    values.push_back({number.slot != no_slot ? slot_values_[number.slot] : number.bits});
-  launch({*node.primitive, operands, values, node.device});
+  arguments_.clear();
+  for (const int slot : step.slots) arguments_.push_back({bindings.slots[slot]});
+  run_plan(*step.plan, node.device, node.primitive->name(), {data_.data(), arguments_.data(), workspace});
 }
 
-void Replayer::refresh_mirrors() {
-  for (const NodeLaunch& cast : refreshes_) {
-    const Storage& weight = bindings_.storage_of(cast.uses.front().buffer);
-    if (bindings_.mirrors[cast.uses.back().buffer]->version != weight.version || is_volatile(weight)) run_alone(cast);
+void Replayer::run_graph(Bindings& bindings) {
+  const auto exchange = [&](const Run& run, bool is_inward, std::span<const int64_t> values) {
+    copies_.clear();
+    for (const Bound& bound : bound_) {
+      if (!placement_.is_staged[bound.buffer] || memory_.offsets[bound.buffer] < 0) continue;
+      std::byte* const own = bindings.buffers[bound.binding].address() + bound.skipped;
+      std::byte* const staged = addresses_[bound.buffer] + bound.skipped;
+      const int64_t bytes = program_.buffers[bound.buffer].bytes - bound.skipped;
+      if (bytes > 0 && (is_inward ? !bound.is_output : bound.is_written))
+        copies_.push_back(is_inward ? ByteCopy{staged, own, bytes} : ByteCopy{own, staged, bytes});
+    }
+    gpu_backend->exchange(run, copies_, values, reinterpret_cast<int64_t*>(slots_on_gpu_->data));
+  };
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    if (steps_[i].is_host_work) run_step(steps_[i], workspace_of(i), bindings);
   }
-}
-
-void Replayer::launch_graph(const DeviceCopies& inward) {
+  moving_values_.clear();
+  for (const int slot : moving_slots_) moving_values_.push_back(bindings.slots[slot]);
   Run run;
   gpu_backend->enter(*gpu_, run);
-  gpu_backend->exchange(run, copies_on(*gpu_, inward), slot_values_, reinterpret_cast<int64_t*>(slots_on_gpu_->data));
+  exchange(run, true, moving_values_);
   graph_->run(run);
+  exchange(run, false, {});
 }
 
-std::vector<Tensor> Replayer::run(const Arguments& arguments) {
-  // Whatever can fail for lack of memory comes before the step has any effect.
-  std::vector<Tensor> results;
-  DeviceCopies inward;
-  DeviceCopies outward;
-  for (size_t i = 0; i < arguments.spans.size(); ++i) {
-    const Span& span = arguments.spans[i];
-    if (memory_.offsets[i] < 0) continue;
-    std::byte* given = span.storage->data + span.begin;
-    inward.push_back({span.storage->device, {storages_[i]->data, given, span.end - span.begin}});
-    if (is_written_[i]) outward.push_back({span.storage->device, {given, storages_[i]->data, span.end - span.begin}});
+void Replayer::run(Bindings& bindings) {
+  for (const auto& [buffer, offset] : placement_.gradients.offsets) {
+    Storage* const block = space_of(program_.buffers[buffer].device).gradient_block;
+    if (block != nullptr) move_storage(*bindings.buffers[buffer].storage, block, offset);
   }
-  std::vector<std::pair<Tensor, Tensor>> scattered;
-  for (const Use& result : program_.results) {
-    Tensor& tensor = results.emplace_back();
-    if (!result.defined()) continue;
-    const Tensor source = make_tensor(storages_[result.buffer], result.layout);
-    tensor = allocate_like(source);
-    if (is_dense(result.layout)) {
-      outward.push_back({tensor.device(), {reads(tensor).address(), reads(source).address(), tensor.nbytes()}});
-    } else {
-      scattered.emplace_back(tensor, source);
-    }
+  if (graph_ == nullptr) place_buffers(bindings, false);
+  for (size_t i = 0; i < mirrors_.size(); ++i) {
+    const Binding& weight = bindings.buffers[refreshes_[i].launch.uses.front().buffer];
+    if (mirrors_[i]->version != weight.version || is_volatile(*weight.storage))
+      run_step(refreshes_[i], nullptr, bindings);
   }
-
-  refresh_mirrors();
-  // Versions are raised first, since a replay that throws may already have written to some storages.
-  for (size_t b = 0; b < arguments.spans.size(); ++b) arguments.spans[b].storage->version += is_written_[b] ? 1 : 0;
-  for (const auto& [b, shared] : bindings_.storages) {
-    if (is_written_[b]) ++shared->storage->version;
-  }
-  for (const int slot : bindings_.draw_order) slot_values_[slot] = bindings_.slots[slot]->next();
-  // An observer, such as a profiler, is shown each launch.
-  const bool uses_graph = graph_ && !is_observed();
-  copy(inward, uses_graph ? gpu_ : std::nullopt);
-  if (uses_graph) {
-    for (const size_t i : host_work_) run_alone(launches_[i]);
-    launch_graph(inward);
+  if (graph_ != nullptr) {
+    run_graph(bindings);
   } else {
-    for (const NodeLaunch& node : launches_) run_alone(node);
+    for (size_t i = 0; i < steps_.size(); ++i) run_step(steps_[i], workspace_of(i), bindings);
   }
-  copy(outward);
-  for (const auto& [tensor, source] : scattered) copy_into(tensor, source);
-
-  for (const NodeLaunch& cast : refreshes_)
-    bindings_.mirrors[cast.uses.back().buffer]->version = bindings_.storage_of(cast.uses.front().buffer).version;
-  return results;
+  for (size_t i = 0; i < mirrors_.size(); ++i)
+    mirrors_[i]->version = bindings.buffers[refreshes_[i].launch.uses.front().buffer].storage->version;
 }
 
 }  // namespace reel::detail::capture

@@ -1,70 +1,107 @@
 #pragma once
 
-#include <map>
-
-#include "reel/capture/arguments.h"
-#include "reel/capture/bindings.h"
+#include "reel/capture/graph_cache.h"
+#include "reel/capture/mirror.h"
+#include "reel/capture/step_memory.h"
+#include "reel/capture/trace.h"
 #include "reel/compiler/ir/lower.h"
+#include "reel/compiler/schedule/memory_plan.h"
 #include "reel/runtime/backend.h"
 
 namespace reel::detail::capture {
 
-/// The memory for temporaries that the recordings of one step share, by device index. Only one of them runs at a time.
-using Arenas = std::map<int, Ref<Storage>>;
-
-using DeviceCopies = SmallVector<std::pair<Device, ByteCopy>, 8>;
-
-/// Runs an optimised program again and again.
+/// Runs an optimized program, at one set of sizes, on any tensors and numbers.
+///
+/// On a GPU it launches a graph, which holds addresses and numbers. A number that has been seen to change is read from
+/// device memory instead. An output, and an argument or small tensor that has been seen to move, is *staged*: it has a
+/// place in the arena, and is copied in or out. While any other address is new, the nodes are launched one by one.
 class Replayer {
  public:
-  /// Prepares all plans, so it may compile.
-  Replayer(Program program, Bindings bindings);
+  /// Prepares all plans, so it may compile. `trace` is one that the program was made from.
+  Replayer(Program program, const Trace& trace, bool has_new_kernels);
 
-  /// Whether the arenas are large enough for it.
-  [[nodiscard]] bool fits(const Arenas& arenas) const;
-  /// Replaces those that are not. All replayers that use them must have been unbound.
-  void enlarge(Arenas& arenas) const;
-  void unbind();
-  /// Puts the buffers at their addresses, and makes the CUDA graph.
-  void bind(const Arenas& arenas);
+  /// Takes all the memory that the run needs, and has no other effect.
+  void prepare(const Bindings& bindings, StepMemory& memory);
+  /// After prepare(). The writes must have been counted in the storages' versions.
+  void run(Bindings& bindings);
 
-  /// False if an argument shares memory with a tensor that the step closed over, and either is written.
-  [[nodiscard]] bool accepts(const Arguments& arguments) const;
-  /// Whether a tensor that the step closed over has no other owner left.
-  [[nodiscard]] bool is_last_owner() const;
-
-  std::vector<Tensor> run(const Arguments& arguments);
+  /// Whether two of the buffers overlap and one is written, which the program takes to be impossible.
+  [[nodiscard]] bool has_hazard(const Bindings& bindings);
 
   [[nodiscard]] const Program& program() const { return program_; }
-  [[nodiscard]] const Bindings& bindings() const { return bindings_; }
   [[nodiscard]] int64_t arena_bytes() const;
+  /// Whether the program itself fills the slot, from a CPU scalar.
+  [[nodiscard]] bool reads_scalar(size_t slot) const;
 
  private:
-  [[nodiscard]] std::vector<Operand> operands_of(const NodeLaunch& node) const;
-  /// Where an offset of the memory plan is.
-  [[nodiscard]] std::byte* address_of(Device device, int64_t offset, const Arenas& arenas) const;
+  /// A buffer that has a storage.
+  struct Bound {
+    int buffer;       ///< in the program
+    int binding;      ///< in the trace; the passes may have moved an output to another buffer
+    int64_t skipped;  ///< bytes at its start that no launch touches
+    bool is_written;
+    bool is_output;
+    bool may_stage;
+    bool is_argument;
+    std::byte* last_address = nullptr;
+  };
+
+  /// Where the offsets of the memory plan lie on one device.
+  struct Space {
+    Device device;
+    int64_t gradient_bytes;
+    Storage* gradient_block;
+    std::byte* arena;
+  };
+
+  struct Step {
+    NodeLaunch launch;
+    SmallVector<int, 6> slots;
+    std::shared_ptr<const Plan> plan;  ///< null if it reads a CPU scalar
+    bool is_host_work;
+    bool is_backward;
+  };
+
+  static Step step_for(const Program& program, const Node& node);
   void compile_in_parallel() const;
-  void refresh_mirrors();
-  [[nodiscard]] PlanPtr graph_for(const Arenas& arenas) const;
-  void run_alone(const NodeLaunch& node);
-  void launch_graph(const DeviceCopies& inward);
+  void plan();
+  void find_mirrors(const Bindings& bindings);
+  void note_movement(const Bindings& bindings);
+  [[nodiscard]] const Space& space_of(Device device) const;
+  [[nodiscard]] std::byte* address_of(Device device, int64_t offset) const;
+  [[nodiscard]] std::byte* workspace_of(size_t step) const;
+  void place_buffers(const Bindings& bindings, bool stages);
+  [[nodiscard]] PlanPtr make_graph(const Bindings& bindings) const;
+  void run_step(const Step& step, std::byte* workspace, Bindings& bindings);
+  void run_graph(Bindings& bindings);
 
   Program program_;
-  Bindings bindings_;
-  std::vector<NodeLaunch> launches_;
-  std::vector<NodeLaunch> refreshes_;
-  std::vector<size_t> host_work_;  ///< positions in `launches_`
-  std::vector<bool> is_written_;
-  std::map<const Storage*, int> held_;  ///< the buffers that are not in an arena
-  /// The one GPU that the program uses. With none or several, nodes are launched one by one.
+  std::vector<Step> steps_;
+  std::vector<Step> refreshes_;
+  std::vector<Bound> bound_;
+  /// The one GPU that the program uses. With none or several there is no graph.
   std::optional<Device> gpu_;
-  std::vector<std::shared_ptr<const Plan>> plans_;
+  Placement placement_;
   MemoryPlan memory_;
+  std::vector<std::shared_ptr<Mirror>> mirrors_;  ///< by refresh
 
-  std::vector<Ref<Storage>> storages_;  ///< by buffer, while bound
-  std::vector<int64_t> slot_values_;
+  std::vector<int> moving_slots_;
+  std::vector<bool> is_moving_;  ///< by slot
+  std::vector<int64_t> last_slots_;
   Ref<Storage> slots_on_gpu_;
-  PlanPtr graph_;
+  GraphCache graphs_;
+  bool has_run_ = false;
+
+  // Of the present run. They are members so that a run allocates nothing.
+  SmallVector<Space, 2> spaces_;
+  const Plan* graph_ = nullptr;
+  std::vector<std::byte*> addresses_;  ///< by buffer
+  std::vector<std::byte*> graph_key_;
+  std::vector<void*> data_;
+  std::vector<Argument> arguments_;
+  std::vector<ByteCopy> copies_;
+  std::vector<int64_t> moving_values_;
+  std::vector<const Bound*> by_address_;
 };
 
 }  // namespace reel::detail::capture

@@ -2,16 +2,16 @@
 
 #include <string>
 
-#include "reel/capture/bindings.h"
+#include "reel/compiler/ir/program.h"
 
-// Descriptions of recordings, for describe() and for errors.
+// Descriptions of programs, for describe() and for errors.
 namespace reel::detail::capture {
 
 /// One line for each node, with its ops and its largest result.
 std::string summary(const Program& program);
 
-/// Empty if both do the same, else where they first differ.
-std::string first_difference(const Program& recorded, const Bindings& recorded_bindings, const Program& traced,
-                             const Bindings& traced_bindings);
+// These complete "this call ...".
+std::string first_difference(const Program& before, const Program& now);
+std::string changed_number(const Program& program, int slot, int64_t before, int64_t now);
 
 }  // namespace reel::detail::capture

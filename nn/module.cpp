@@ -82,10 +82,14 @@ void Module::check_new_name(std::string_view op, std::string_view name) const {
 
 Module& Module::adopt(std::string_view name, std::unique_ptr<Module> module, detail::ForwardFunction forward) {
   check_new_name("Module::child", name);
+  detail::invalidate_recordings();
   return *children_.emplace_back(Child{std::string(name), std::move(module), forward}).module;
 }
 
-Tensor& Module::add_slot(Slot slot) { return slots_.emplace_back(std::make_unique<Slot>(std::move(slot)))->tensor; }
+Tensor& Module::add_slot(Slot slot) {
+  detail::invalidate_recordings();
+  return slots_.emplace_back(std::make_unique<Slot>(std::move(slot)))->tensor;
+}
 
 Tensor& Module::parameter(std::string_view name, const Tensor& value, const ParameterOptions& options) {
   check_new_name("Module::parameter", name);
@@ -158,6 +162,7 @@ Module& Module::exchange(std::string_view path, std::unique_ptr<Module> module, 
     fail("Module::replace", "\"{}\" is a stage of a Sequential, but {} has no forward that maps a tensor to a tensor",
          path, module->type_name());
   }
+  detail::invalidate_recordings();
   slot->module = std::move(module);
   slot->forward = forward;
   return *slot->module;

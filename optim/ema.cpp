@@ -7,6 +7,7 @@
 #include "reel/ops/multi_tensor/multi_tensor.h"
 #include "reel/optim/rules.kernel.h"
 #include "reel/optim/state.h"
+#include "reel/runtime/guards.h"
 
 namespace reel::optim {
 
@@ -29,6 +30,7 @@ struct EMA::Averages {
 
 EMA::EMA(const nn::Module& model, const EMAOptions& options) : averages_(std::make_unique<Averages>()) {
   set_decay(options.decay);
+  detail::invalidate_recordings();
   const StateDict keys = model.state_dict();
   for (const bool is_parameter : {true, false}) {
     const auto list = is_parameter ? &nn::Module::named_parameters : &nn::Module::named_buffers;
@@ -50,6 +52,7 @@ double EMA::decay() const { return averages_->decay->setting.value; }
 
 void EMA::set_decay(double decay) {
   if (!(decay >= 0 && decay <= 1)) fail("EMA", "decay must be between 0 and 1, but is {}", decay);
+  detail::note_host_write("sets the decay of an EMA");
   averages_->decay->setting.value = decay;
 }
 

@@ -6,6 +6,7 @@
 #include "reel/nn/faults.h"
 #include "reel/ops/multi_tensor/multi_tensor.h"
 #include "reel/optim/grad_scaler.kernel.h"
+#include "reel/runtime/guards.h"
 #include "reel/tensor/checks.h"
 
 namespace reel {
@@ -33,6 +34,7 @@ Tensor filled_scalar(Scalar value, DType dtype) {
 }  // namespace
 
 GradScaler::GradScaler(const GradScalerOptions& options) : options_(options) {
+  detail::invalidate_recordings();
   if (!options.enabled) return;
   if (!(options.growth_factor > 1 && options.backoff_factor > 0 && options.backoff_factor < 1)) {
     fail("GradScaler", "needs growth_factor > 1 and 0 < backoff_factor < 1, but they are {} and {}",
@@ -140,6 +142,7 @@ void GradScaler::check_state_dict(const StateDict& state) const {
 void GradScaler::load_state_dict(const StateDict& state) {
   check_state_dict(state);
   if (!is_enabled()) return;
+  detail::invalidate_recordings();
   options_.growth_factor = state.at("growth_factor").item<double>();
   options_.backoff_factor = state.at("backoff_factor").item<double>();
   options_.growth_interval = state.at("growth_interval").item<int64_t>();

@@ -101,7 +101,7 @@ bool ParamGroup::is_on(std::string_view name) const {
 void ParamGroup::set(std::string_view name, double value) {
   Hyperparameter& setting = cell(name).setting;
   check_value(setting, value);
-  detail::note_host_effect("setting a hyperparameter", "set it before the step");
+  detail::note_host_write("sets a hyperparameter");
   setting.value = value;
 }
 
@@ -137,7 +137,7 @@ ParamGroup& Optimizer::add_param_group(const std::vector<Tensor>& params, const 
     if (setting.value) group.set(setting.name, *setting.value);
   }
   for (const Tensor& parameter : params) state_->try_emplace(&parameter.impl());
-  if (!groups_.empty()) detail::invalidate_recordings();
+  detail::invalidate_recordings();
   return groups_.emplace_back(std::move(group));
 }
 

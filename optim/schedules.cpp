@@ -26,7 +26,7 @@ T within(std::string_view op, std::string_view what, T value, double min, double
   fail(op, "{} must be between {} and {}, but is {}", what, min, max, value);
 }
 
-void note_step() { detail::note_host_effect("a schedule's step", "step the schedule outside the captured function"); }
+void note_step() { detail::note_host_write("steps a schedule"); }
 
 std::vector<double> rates_of(const Optimizer& optimizer) {
   std::vector<double> rates;

@@ -1,6 +1,7 @@
 #include "reel/optim/state.h"
 
 #include "reel/compiler/expr/copy.h"
+#include "reel/runtime/guards.h"
 
 namespace reel::detail {
 namespace {
@@ -19,7 +20,9 @@ void move_into(Tensor& kept, Tensor fresh) {
 
 Tensor& ParameterState::entry(std::string_view name) {
   for (auto& [key, tensor] : entries) {
-    if (key == name) return tensor;
+    if (key != name) continue;
+    if (tensor.defined() && tensor.impl().storage->deferral == never_computed()) tensor = Tensor();
+    return tensor;
   }
   return entries.emplace_back(name, Tensor()).second;
 }

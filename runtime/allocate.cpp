@@ -27,7 +27,8 @@ Tensor allocate_like(const Tensor& model, std::optional<DType> dtype) {
 Tensor alias(const Tensor& tensor, Layout layout) { return make_tensor(tensor.impl().storage, std::move(layout)); }
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
-  // Addresses, not storages: two storages can borrow the same memory.
+  // Two storages can borrow the same memory, but none can borrow memory that is deferred.
+  if (!share_storage(a, b) && (a.impl().storage->data == nullptr || b.impl().storage->data == nullptr)) return false;
   const auto begin = [](const Tensor& tensor) {
     return reinterpret_cast<uintptr_t>(tensor.impl().storage->data) + tensor.storage_offset() * tensor.element_size();
   };

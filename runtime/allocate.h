@@ -12,8 +12,11 @@ namespace reel::detail {
 Ref<Storage> allocate_storage(Device device, int64_t bytes);
 /// Storage over memory that someone else owns. `release`, if given, runs when the last tensor is dropped.
 Ref<Storage> borrow_storage(Device device, void* data, int64_t bytes, std::function<void()> release = {});
-/// Gives `storage`, which allocate_storage made, a part of `block` as its memory. Its tensors stay valid. The caller
-/// has copied the bytes there.
+/// A storage without memory, for one of the next two.
+Ref<Storage> unallocated_storage(Device device, int64_t bytes);
+/// For such a storage, or one that a deferral has left without memory.
+void give_memory(Storage& storage);
+/// The same, with a part of `block` as its memory.
 void move_storage(Storage& storage, Ref<Storage> block, int64_t offset);
 Tensor make_tensor(Ref<Storage> storage, Layout layout);
 

@@ -17,6 +17,8 @@ struct GeneratorState {
     std::atomic<uint64_t> shift = 0;  ///< no part of the state, so that all ranks can resume from that of one
   };
 
+  ~GeneratorState() { offset->note_change(); }
+
   static GeneratorState& of(const Generator& generator) { return *generator.state_; }
 
   Ref<Counter> seed = make_ref<Counter>(0U);
@@ -26,6 +28,8 @@ struct GeneratorState {
 void draw_as_rank(const Generator& generator, int rank) {
   GeneratorState::of(generator).seed->shift = static_cast<uint64_t>(rank) * 0x9E3779B97F4A7C15U;
 }
+
+const ValueSource& identity_of(const Generator& generator) { return *GeneratorState::of(generator).offset; }
 
 RandomDraw draw(const std::optional<Generator>& generator) {
   if (Observer* const observer = Observer::innermost) {
@@ -44,13 +48,20 @@ thread_local const Generator* guarded_default = nullptr;
 
 Generator::Generator(uint64_t seed) : state_(std::make_shared<detail::GeneratorState>()) { state_->seed->value = seed; }
 
+Generator& Generator::operator=(const Generator& other) {
+  if (this == &other) return *this;
+  state_->offset->note_change();
+  state_ = other.state_;
+  return *this;
+}
+
 void Generator::manual_seed(uint64_t seed) const { set_state({seed, 0}); }
 uint64_t Generator::initial_seed() const { return state_->seed->value; }
 Generator::State Generator::get_state() const { return {state_->seed->value, state_->offset->value}; }
 
 void Generator::set_state(State state) const {
   if (state.offset % 4 != 0) detail::fail("set_state", "a generator's offset is a multiple of 4, not {}", state.offset);
-  detail::note_host_effect("seeding a generator", "call manual_seed or set_state before the step");
+  detail::note_host_write("seeds a generator");
   state_->seed->value = state.seed;
   state_->offset->value = state.offset;
 }

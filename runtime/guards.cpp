@@ -18,4 +18,11 @@ void Switch::set(bool is_on) {
 void invalidate_recordings() { ++epoch; }
 uint64_t recordings_epoch() { return epoch; }
 
+Deferral* never_computed() {
+  static constinit struct Lost final : Deferral {
+    void forget(Storage& /*storage*/) override {}
+  } lost;
+  return &lost;
+}
+
 }  // namespace reel::detail

@@ -5,7 +5,7 @@
 #include "reel/runtime/observer.h"
 
 // The host state that decides what a step launches. Code that reads such state reports it here, so that capture() can
-// tell whether a recording is still valid.
+// tell whether a frozen step is still valid.
 namespace reel::detail {
 
 /// A guarded flag, such as a module's train mode. A replay repeats the writes to it.
@@ -26,8 +26,11 @@ inline void depend_on(ValueSource& source, bool only_if_zero = false) {
   notify(&Observer::on_value, source, only_if_zero);
 }
 
-/// Invalidates all recordings, after a change that no guard covers, such as moving a module.
+/// Makes all frozen steps run their code again, after a change that no guard covers, such as editing a module.
 void invalidate_recordings();
 uint64_t recordings_epoch();
+
+/// The deferral of a storage that a captured step made, but failed before computing. Any use of it is an error.
+Deferral* never_computed();
 
 }  // namespace reel::detail

@@ -64,13 +64,8 @@ void execute(const Launch& call) {
   }
   SmallVector<Argument, 8> arguments;
   for (const HostValue& value : call.values) arguments.push_back({value.bits});
-
-  IndexFault fault{};
-  Run run{
-      data.data(), arguments.data(), workspace ? workspace->data : nullptr, nullptr, {&fault, call.primitive.name()}};
-  if (call.device.is_cuda()) gpu_backend->enter(call.device, run);
-  plan->run(run);
-  throw_if_flagged(fault);
+  run_plan(*plan, call.device, call.primitive.name(),
+           {data.data(), arguments.data(), workspace ? workspace->data : nullptr});
 }
 
 Device common_device(const Primitive& primitive, Operands operands) {
@@ -88,6 +83,19 @@ Device common_device(const Primitive& primitive, Operands operands) {
 }
 
 }  // namespace
+
+void check_computed(const Operand& operand) {
+  if (operand.storage->deferral == nullptr) return;
+  fail("capture",
+       "a tensor {} has no values: the captured step that made it has failed, or is still running on another thread",
+       operand.shape());
+}
+
+std::byte* Operand::address() const {
+  notify(&Observer::on_host_access, *storage, access != Access::read);
+  check_computed(*this);
+  return storage->data + byte_offset();
+}
 
 std::vector<Use> uses_of(Operands operands) {
   std::vector<Use> uses(operands.size());
@@ -108,6 +116,14 @@ const std::shared_ptr<const Plan>& plan_for(const Launch& call) {
 
 const std::shared_ptr<const Plan>& plan_for(const Primitive& primitive, Uses operands, Device device) {
   return needed_plan(primitive, operands, device);
+}
+
+void run_plan(const Plan& plan, Device device, const char* name, Run run) {
+  IndexFault fault{};
+  run.guard = {&fault, name};
+  if (device.is_cuda()) gpu_backend->enter(device, run);
+  plan.run(run);
+  throw_if_flagged(fault);
 }
 
 void throw_if_flagged(volatile IndexFault& fault) {

@@ -31,6 +31,9 @@ struct Launch {
 /// Passes a launch through this thread's observers, and runs it. The operands may be on several devices.
 void launch(const Launch& call);
 
+/// Gives `run` its stream and fault record, and runs the plan unobserved. `name` lives for ever.
+void run_plan(const Plan& plan, Device device, const char* name, Run run);
+
 /// The plan for a launch, from this thread's bounded cache. Making one may be slow: it compiles and tunes.
 const std::shared_ptr<const Plan>& plan_for(const Launch& call);
 const std::shared_ptr<const Plan>& plan_for(const Primitive& primitive, Uses operands, Device device);

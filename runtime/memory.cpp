@@ -79,18 +79,20 @@ class OwnedStorage final : public Storage {
   OwnedStorage(Device where, int64_t size) : memory_(memory_of(where)) {
     device = where;
     bytes = size;
-    if (size > memory_.room()) fail_out_of_memory(where, size);
-    notify(&Observer::on_allocation, *this, token_);
-    if (size == 0) return;
-    if (where.is_cuda() || (size >= smallest_pooled_on_cpu && size <= largest_pooled_on_cpu)) {
-      block_ = memory_.pool.take(size);
+  }
+
+  void take_memory() {
+    if (bytes > memory_.room()) fail_out_of_memory(device, bytes);
+    if (bytes == 0) return;
+    if (device.is_cuda() || (bytes >= smallest_pooled_on_cpu && bytes <= largest_pooled_on_cpu)) {
+      block_ = memory_.pool.take(bytes);
       if (block_ != nullptr) data = block_->data;
     } else {
-      data = size <= static_cast<int64_t>(sizeof(inside_)) && !is_sanitized
+      data = bytes <= static_cast<int64_t>(sizeof(inside_)) && !is_sanitized
                  ? inside_
-                 : static_cast<std::byte*>(std::malloc(size));
+                 : static_cast<std::byte*>(std::malloc(bytes));
     }
-    if (data == nullptr) fail_out_of_memory(where, size);
+    if (data == nullptr) fail_out_of_memory(device, bytes);
     memory_.count(held());
   }
 
@@ -104,7 +106,7 @@ class OwnedStorage final : public Storage {
 
  private:
   void release() {
-    if (host_) return;
+    if (host_ || data == nullptr) return;
     memory_.count(-held());
     if (block_ != nullptr) {
       memory_.pool.give_back(block_);
@@ -118,7 +120,6 @@ class OwnedStorage final : public Storage {
   DeviceMemory& memory_;
   BlockPool::Block* block_ = nullptr;
   Ref<Storage> host_;                 ///< owns the memory, once this has moved
-  std::shared_ptr<void> token_;       ///< an Observer's
   alignas(16) std::byte inside_[64];  ///< spares a tiny CPU tensor an allocation
 };
 
@@ -132,7 +133,17 @@ struct BorrowedStorage final : Storage {
 
 }  // namespace
 
-Ref<Storage> allocate_storage(Device device, int64_t bytes) { return {new OwnedStorage(device, bytes)}; }
+Ref<Storage> allocate_storage(Device device, int64_t bytes) {
+  auto* const owned = new OwnedStorage(device, bytes);
+  Ref<Storage> storage(owned);
+  notify(&Observer::on_allocation, *owned);
+  if (owned->deferral == nullptr) owned->take_memory();
+  return storage;
+}
+
+Ref<Storage> unallocated_storage(Device device, int64_t bytes) { return {new OwnedStorage(device, bytes)}; }
+
+void give_memory(Storage& storage) { dynamic_cast<OwnedStorage&>(storage).take_memory(); }
 
 void move_storage(Storage& storage, Ref<Storage> block, int64_t offset) {
   dynamic_cast<OwnedStorage&>(storage).move_to(std::move(block), offset);

@@ -18,4 +18,10 @@ bool is_recording() {
   return observer != nullptr;
 }
 
+bool is_pending(const Storage& storage) {
+  const Observer* observer = Observer::innermost;
+  while (observer != nullptr && !observer->defers_write_to(storage)) observer = observer->outer();
+  return observer != nullptr;
+}
+
 }  // namespace reel::detail

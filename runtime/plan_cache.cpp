@@ -2,12 +2,7 @@
 
 namespace reel::detail {
 
-size_t PlanCache::Hash::operator()(Words words) const {
-  // The multiplications do not depend on each other, so the processor overlaps them.
-  uint64_t hash = 0;
-  for (const int64_t word : words) hash = std::rotl(hash, 5) + static_cast<uint64_t>(word) * 0x9E3779B97F4A7C15U;
-  return hash;
-}
+size_t PlanCache::Hash::operator()(Words words) const { return hash_of(words); }
 
 bool PlanCache::Equal::operator()(Words a, Words b) const {
   return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size_bytes()) == 0;

@@ -33,11 +33,19 @@ struct Operand {
   [[nodiscard]] const Strides& strides() const { return layout->strides; }
   [[nodiscard]] DType dtype() const { return layout->dtype; }
   [[nodiscard]] Device device() const { return storage->device; }
-  /// Only for whoever runs a plan: a plan itself gets its addresses from Run.
-  [[nodiscard]] std::byte* address() const { return storage->data + layout->offset * element_size(layout->dtype); }
+  /// For the host's own access: a plan gets its addresses from Run. In a captured step it first runs the launches that
+  /// have been deferred, if one of them touches the storage.
+  [[nodiscard]] std::byte* address() const;
+  [[nodiscard]] int64_t byte_offset() const { return layout->offset * element_size(layout->dtype); }
   /// The power of two, up to 16, that a plan may assume divides the address.
-  [[nodiscard]] int64_t alignment() const { return alignment_of(reinterpret_cast<intptr_t>(address())); }
+  [[nodiscard]] int64_t alignment() const {
+    return alignment_of(reinterpret_cast<intptr_t>(storage->data) + byte_offset());
+  }
 };
+
+/// Throws if its storage has a deferral.
+void check_computed(const Operand& operand);
+
 using Operands = std::span<const Operand>;
 
 inline constexpr int no_buffer = -1;
@@ -81,7 +89,7 @@ inline Operand writes(const Tensor& tensor) { return operand(tensor, Access::wri
 inline Operand updates(const Tensor& tensor) { return operand(tensor, Access::update); }
 
 /// Where a number that moves between steps comes from, such as a learning rate or the random offset.
-class ValueSource : public RefCounted {
+class ValueSource : public Watch {
  public:
   /// The bits for one more launch. A replay calls this once for each time that the recorded step did.
   virtual int64_t next() = 0;
@@ -103,6 +111,8 @@ struct RandomDraw {
   HostValue offset;
 };
 RandomDraw draw(const std::optional<Generator>& generator = {});
+/// What all copies of the generator have in common.
+const ValueSource& identity_of(const Generator& generator);
 
 /// The words that identify a plan.
 class Key {
@@ -123,6 +133,13 @@ class Key {
 
   SmallVector<int64_t, 96> words;
 };
+
+inline uint64_t hash_of(std::span<const int64_t> words) {
+  // The multiplications do not depend on each other, so the processor overlaps them.
+  uint64_t hash = 0;
+  for (const int64_t word : words) hash = std::rotl(hash, 5) + static_cast<uint64_t>(word) * 0x9E3779B97F4A7C15U;
+  return hash;
+}
 
 /// What a launch does beyond writing its operands. The compiler never drops such a launch, nor reorders two of them.
 struct Effects {

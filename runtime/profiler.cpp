@@ -58,6 +58,7 @@ class Profiler::State final : public detail::Observer {
     return events_;
   }
 
+  std::map<std::string, int64_t> slow_calls;
   const TransferCounts transfers_before = transfer_counts();
 
  private:
@@ -90,6 +91,8 @@ class Profiler::State final : public detail::Observer {
     }
     events_.push_back(std::move(event));
   }
+
+  void on_slow_call(std::string_view reason) override { ++slow_calls[std::string(reason)]; }
 
   void time_on_gpu(const detail::Launch& launch) {
     const detail::GpuBackend& gpu = *detail::gpu_backend;
@@ -168,9 +171,10 @@ std::string Profiler::table(int64_t most_rows) const {
   for (int64_t i = 0; i < std::min<int64_t>(most_rows, std::ssize(all)); ++i)
     text += line(all[i], all[i].is_backward ? "backward" : "forward");
   const TransferCounts counts = transfers();
-  return text + line(total, "") +
-         fmt::format("copies: {} to a GPU, {} to the CPU, {} between GPUs; waits: {}\n", counts.to_gpu, counts.to_cpu,
-                     counts.between_gpus, counts.waits);
+  text += line(total, "");
+  for (const auto& [reason, count] : state_->slow_calls) text += fmt::format("captured steps: {} {}\n", count, reason);
+  return text + fmt::format("copies: {} to a GPU, {} to the CPU, {} between GPUs; waits: {}\n", counts.to_gpu,
+                            counts.to_cpu, counts.between_gpus, counts.waits);
 }
 
 std::string Profiler::chrome_trace() const {

@@ -19,6 +19,9 @@ class Generator {
   };
 
   explicit Generator(uint64_t seed = 0);
+  Generator(const Generator&) = default;
+  Generator& operator=(const Generator& other);
+  ~Generator() = default;
 
   /// Starts the stream of `seed` from its beginning.
   void manual_seed(uint64_t seed) const;

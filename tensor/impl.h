@@ -20,10 +20,42 @@ struct Layout {
   DType dtype = float32;
 };
 
+/// Counts the times that something was assigned over, or dropped. A frozen step tells from it that it has gone stale.
+class Watch : public RefCounted {
+ public:
+  void note_change() { changes_.fetch_add(1, std::memory_order_relaxed); }
+  [[nodiscard]] uint64_t changes() const { return changes_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<uint64_t> changes_ = 0;
+};
+
+class Storage;
+
+/// Stands for the memory of a storage that a captured step has made, until the step's launches run.
+class Deferral {
+ public:
+  /// The storage is being destroyed.
+  virtual void forget(Storage& storage) = 0;
+
+ protected:
+  ~Deferral() = default;
+};
+
 /// A block of memory on one device. A subclass owns the memory and frees it in its destructor.
 class Storage : public RefCounted {
  public:
-  std::byte* data = nullptr;
+  ~Storage() override;
+
+  /// It is made on first use. It may outlive the storage, so it also serves as its identity.
+  Watch& watch();
+  void note_change() const {
+    if (Watch* const watch = watch_.load(std::memory_order_acquire)) watch->note_change();
+  }
+  [[nodiscard]] bool has_watch(const Watch& watch) const { return watch_.load(std::memory_order_relaxed) == &watch; }
+
+  std::byte* data = nullptr;  ///< null while there is a deferral
+  Deferral* deferral = nullptr;
   int64_t bytes = 0;
   Device device;
   /// Someone else owns the memory, and may see or change it.
@@ -32,6 +64,9 @@ class Storage : public RefCounted {
   std::atomic<bool> is_exposed = false;
   /// Counts the writes, so that the tape can tell when a saved value has changed.
   std::atomic<uint64_t> version = 0;
+
+ private:
+  std::atomic<Watch*> watch_ = nullptr;
 };
 
 /// Where a tensor's gradient goes: one output of a node of the tape. Only autograd/ knows the node's type.

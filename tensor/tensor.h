@@ -30,8 +30,17 @@ class Tensor {
   Tensor(const Tensor&) = default;
   Tensor(Tensor&&) noexcept = default;
   // `x[mask] = y` could not reach x, so only a named tensor can be assigned to.
-  Tensor& operator=(const Tensor&) & = default;
-  Tensor& operator=(Tensor&&) & noexcept = default;
+  Tensor& operator=(const Tensor& other) & {  // NOLINT(*-unhandled-self-assignment): Ref handles it
+    note_assignment();
+    impl_ = other.impl_;
+    return *this;
+  }
+  Tensor& operator=(Tensor&& other) & noexcept {
+    note_assignment();
+    other.note_assignment();
+    impl_ = std::move(other.impl_);
+    return *this;
+  }
   ~Tensor() = default;
 
   [[nodiscard]] bool defined() const { return static_cast<bool>(impl_); }
@@ -420,6 +429,11 @@ class Tensor {
   [[nodiscard]] Scalar read_item() const;
   void read_into(void* host, DType dtype) const;
   [[nodiscard]] void* address(std::optional<DType> dtype) const;
+
+  /// A frozen step that closed over this handle must not go on with the old tensor.
+  void note_assignment() const {
+    if (impl_) impl_->storage->note_change();
+  }
 
   detail::Ref<detail::TensorImpl> impl_;
 };

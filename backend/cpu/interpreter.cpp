@@ -2,6 +2,7 @@
 
 #include "reel/backend/cpu/blocks.h"
 #include "reel/backend/cpu/parallel.h"
+#include "reel/backend/cpu/scratch.h"
 #include "reel/compiler/schedule/loop_nest.h"
 #include "reel/compiler/select/kernel.h"
 #include "reel/tensor/layout.h"
@@ -113,10 +114,8 @@ class Worker {
  public:
   Worker(const TiledNest& tiled, const Run& run)
       : tiled_(tiled), nest_(tiled.nest), run_(run), origin_(nest_.rank(), 0) {
-    if (tiled.scratch_bytes > static_cast<int64_t>(sizeof(stack_))) heap_.reset(new std::byte[tiled.scratch_bytes]);
-    std::byte* scratch = heap_ ? heap_.get() : stack_;
-    for (const TiledNest::Step& step : tiled.terms) values_.push_back(scratch + step.block);
-    blocks_ = values_;
+    for (size_t id = 0; id < tiled.terms.size(); ++id)
+      values_[id] = blocks_[id] = scratch_.data() + tiled.terms[id].block;
     for (const TermId id : tiled.invariants) {
       compute(id, {1, 1});
       broadcast(id, 1);
@@ -268,10 +267,10 @@ class Worker {
   const LoopNest& nest_;
   const Run& run_;
   Shape origin_;
-  SmallVector<std::byte*, 32> blocks_;
-  SmallVector<std::byte*, 32> values_;  ///< a term's block, or the memory that it borrows
-  std::unique_ptr<std::byte[]> heap_;
-  alignas(64) std::byte stack_[32 << 10];
+  Scratch<std::byte> scratch_{tiled_.scratch_bytes, false};
+  Scratch<std::byte*> addresses_{2 * std::ssize(tiled_.terms), false};
+  std::byte** blocks_ = addresses_.data();
+  std::byte** values_ = blocks_ + tiled_.terms.size();  ///< a term's block, or the memory that it borrows
 };
 
 /// For elementwise work that is one tile over contiguous operands in their math types, as on most small tensors: the

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "reel/backend/cuda/cudnn.h"
 #include "reel/backend/cuda/exchange.cuh"
@@ -42,7 +43,7 @@ void enqueue(const std::vector<BoundPlan>& nodes, Run run) {
         cudaStreamUpdateCaptureDependencies(stream, all.data(), nullptr, all.size(), cudaStreamSetCaptureDependencies),
         "ordering a graph");
   };
-  std::vector<size_t> unawaited;
+  std::set<size_t> unawaited;
   for (size_t i = 0; i < nodes.size(); ++i) {
     const BoundPlan& node = nodes[i];
     wait_for(node.dependencies);
@@ -59,10 +60,10 @@ void enqueue(const std::vector<BoundPlan>& nodes, Run run) {
     check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &last, &edges, &count), node.name);
     if (status != cudaStreamCaptureStatusActive) fail("capture", "{} cannot be part of a CUDA graph", node.name);
     tails[i].assign(last, last + count);
-    for (const size_t earlier : node.dependencies) std::erase(unawaited, earlier);
-    unawaited.push_back(i);
+    for (const size_t earlier : node.dependencies) unawaited.erase(earlier);
+    unawaited.insert(i);
   }
-  wait_for(unawaited);
+  wait_for({unawaited.begin(), unawaited.end()});
 }
 
 class GraphPlan final : public Plan {

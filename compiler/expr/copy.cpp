@@ -7,11 +7,19 @@
 namespace reel::detail {
 namespace {
 
-void transfer(const Tensor& target, const Tensor& source) {
-  if (!target.is_cuda()) note_host_effect("a copy to the CPU", "return the tensor from the step and copy it there");
+void launch_transfer(const Tensor& target, const Tensor& source) {
   const Operand operands[] = {reads(source), writes(target)};
   launch(
       {Transfer(source.device(), target.device()), operands, {}, target.is_cuda() ? target.device() : source.device()});
+}
+
+void transfer(const Tensor& target, const Tensor& source) {
+  if (!target.is_cuda()) note_host_effect("a copy to the CPU", "return the tensor from the step and copy it there");
+  if (source.is_cuda() || !is_recording()) return launch_transfer(target, source);
+  // A replay makes its uploads before it launches the graph, so each needs memory that nothing else in the step uses.
+  const Tensor staged = allocate_like(target);
+  launch_transfer(staged, source);
+  copy_into(target, staged);
 }
 
 bool same_arrangement(const Layout& a, const Layout& b) {
@@ -64,10 +72,10 @@ Tensor packed(const Tensor& tensor, MemoryFormat format) {
 }
 
 Tensor from_host(const void* host, const Shape& shape, DType dtype, Device device) {
-  // The values get a storage of their own first, since a recording may read them again.
+  // The values get a storage of their own first, which a captured step only reads, so that a replay finds them again.
   Tensor values = allocate(shape, dtype, Device::cpu());
-  if (values.numel() > 0) std::memcpy(values.impl().storage->data, host, values.nbytes());
-  if (device.is_cpu()) return values;
+  if (values.numel() > 0) std::memcpy(writes(values).address(), host, values.nbytes());
+  if (device.is_cpu() && !is_recording()) return values;
   Tensor tensor = allocate(shape, dtype, device);
   copy_into(tensor, values);
   return tensor;

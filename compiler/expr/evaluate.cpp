@@ -87,7 +87,10 @@ void run(FormulaCall& call, const Inputs& inputs, const TensorList& targets, Dev
 /// Whether computing `target` could overwrite elements of `input` before they are read.
 bool is_hazard(const Tensor& input, const Tensor& target, const Shape& shape) {
   if (!target.defined() || input.is_same(target) || !may_overlap(input, target)) return false;
-  return reads(input).address() != reads(target).address() || input.element_size() != target.element_size() ||
+  const auto start = [](const Tensor& tensor) {
+    return reinterpret_cast<intptr_t>(tensor.impl().storage->data) + reads(tensor).byte_offset();
+  };
+  return start(input) != start(target) || input.element_size() != target.element_size() ||
          !same_strides(shape, broadcast_strides(layout_of(input), shape), broadcast_strides(layout_of(target), shape));
 }
 

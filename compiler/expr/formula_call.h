@@ -18,8 +18,10 @@ struct FormulaCall final : PrimitiveOf<FormulaCall> {
 
   [[nodiscard]] const char* name() const override { return formula->name; }
 
-  void describe(Key& key) const override {
-    key << (formula->id << 8 | static_cast<uint64_t>(dtype)) << shape << over;
+  void describe(Key& key) const override { describe_without_shape(key << shape); }
+
+  void describe_without_shape(Key& key) const {
+    key << (formula->id << 8 | static_cast<uint64_t>(dtype)) << over;
     for (const Parameter& parameter : parameters) {
       key << (int64_t{parameter.dim} << 24 | static_cast<int64_t>(parameter.kind) << 16 |
               static_cast<int64_t>(parameter.dtype) << 8 | int64_t{parameter.is_exact});

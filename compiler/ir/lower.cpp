@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "reel/compiler/expr/formula_call.h"
-#include "reel/tensor/layout.h"
+#include "reel/compiler/ir/size_rules.h"
 
 namespace reel::detail {
 namespace {
@@ -14,14 +14,29 @@ struct NodeCall final : PrimitiveOf<NodeCall> {
   explicit NodeCall(Node lowered) : label(lowered.name()), node(std::make_shared<const Node>(std::move(lowered))) {}
 
   [[nodiscard]] const char* name() const override { return label; }
-  void describe(Key& key) const override { key << id; }
+  void describe(Key& key) const override {
+    key << id;
+    node->core->describe(key);
+    const auto describe_region = [&](const Region& region) {
+      key << region.shape;
+      for (const Port& port : region.inputs) key << port.strides;
+      for (const Port& port : region.outputs) key << port.strides;
+    };
+    describe_region(node->map);
+    for (const Store& store : node->stores) describe_region(store.region);
+  }
   [[nodiscard]] Effects effects() const override { return node->effects(); }
 
-  static inline std::atomic<uint64_t> next_id = 0;
-  uint64_t id = next_id++;
   const char* label;
   std::shared_ptr<const Node> node;
+  uint64_t id = node->id != 0 ? node->id : new_node_id();
 };
+
+Layout broadcast_to(const Layout& layout, const Layout& space) {
+  return {space.shape, broadcast_strides(layout, space.shape), layout.offset, layout.dtype};
+}
+
+Layout row_major(const Layout& space) { return {space.shape, contiguous_strides(space.shape)}; }
 
 /// With the ports on the buffers of `operands`, and slot number i for argument number i.
 Region region_of(const FormulaCall& call, Uses operands) {
@@ -31,7 +46,7 @@ Region region_of(const FormulaCall& call, Uses operands) {
   int next_argument = 0;
   const auto operand_port = [&] {
     Use use = *next_operand++;
-    use.layout = {shape, broadcast_strides(use.layout, shape), use.layout.offset, use.dtype()};
+    use.layout = derive<broadcast_to>(use.layout, space_of(shape));
     return Port::over(use);
   };
 
@@ -47,9 +62,10 @@ Region region_of(const FormulaCall& call, Uses operands) {
               .strides = port.strides,
               .number = {.slot = next_argument++}};
     } else if (parameter.kind == Input::Kind::flat_index) {
-      port.strides = contiguous_strides(shape);
+      port.strides = derive<row_major>(space_of(shape)).strides;
     } else if (!shape.empty()) {
       port.strides[parameter.dim] = 1;
+      keep_strides({shape, port.strides});
     }
     port.strides = port_strides(shape, port.strides);
     const bool is_mask = parameter.kind == Input::Kind::tensor && port.dtype == bool_;
@@ -86,6 +102,11 @@ void for_each_number(Node& node, const Visit& visit) {
 }
 
 }  // namespace
+
+uint64_t new_node_id() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
 
 Node lower(const Primitive& primitive, Uses operands, Device device) {
   std::vector<Use> numbered(operands.begin(), operands.end());

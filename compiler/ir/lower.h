@@ -6,6 +6,8 @@
 // launch, from its first element, and slot number i is argument number i.
 namespace reel::detail {
 
+uint64_t new_node_id();
+
 Node lower(const Primitive& primitive, Uses operands, Device device);
 
 /// The node of a program that does what a launch did. `uses` and `numbers` are its operands and arguments there.

@@ -2,12 +2,19 @@
 
 #include <algorithm>
 
-#include "reel/tensor/layout.h"
+#include "reel/compiler/ir/size_rules.h"
 
 namespace reel::detail {
+namespace {
+
+bool fills(const Layout& layout, const Layout& bytes) {
+  return is_dense(layout) && layout.shape.numel() * element_size(layout.dtype) == bytes.shape[0];
+}
+
+}  // namespace
 
 bool Program::covers(const Use& use) const {
-  return is_dense(use.layout) && use.shape().numel() * element_size(use.dtype()) == buffers[use.buffer].bytes;
+  return derive<fills>(use.layout, bytes_layout(buffers[use.buffer].bytes));
 }
 
 bool Program::covers(const Region& region, const Port& port) const {

@@ -4,7 +4,7 @@
 
 #include "reel/compiler/ir/node.h"
 
-// The IR: a list of nodes over numbered buffers. It owns no memory; capture/bindings.h says what a buffer or a slot
+// The IR: a list of nodes over numbered buffers. It owns no memory; capture/trace.h says what a buffer or a slot
 // stands for. Views and partial writes make the buffer the unit of aliasing, so values are not in SSA form, but
 // rename_overwritten leaves nearly every temporary with one writer.
 namespace reel::detail {
@@ -12,10 +12,8 @@ namespace reel::detail {
 struct Buffer {
   enum class Kind : uint8_t {
     temporary,  ///< lives in the arena
-    argument,   ///< in the arena too, and filled before each run
-    external,   ///< the step closed over it
+    external,   ///< an argument, or a tensor that the step closed over
     gradient,   ///< the step leaves it behind
-    constant,   ///< the host filled it while the step was recorded
     mirror,     ///< a weight's cast, kept from one run to the next
   };
 
@@ -24,8 +22,6 @@ struct Buffer {
   int64_t bytes = 0;
   /// Of an external one: others know its address, so it may change without a new version.
   bool is_volatile = false;
-
-  [[nodiscard]] bool is_in_arena() const { return kind == Kind::temporary || kind == Kind::argument; }
 };
 
 inline constexpr int no_node = -1;

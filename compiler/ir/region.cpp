@@ -2,9 +2,21 @@
 
 #include <algorithm>
 
-#include "reel/tensor/layout.h"
+#include "reel/compiler/ir/size_rules.h"
 
 namespace reel::detail {
+namespace {
+
+Layout bytes_of_bits(const Layout& space) { return bytes_layout(ceil_div(space.shape.numel(), 8)); }
+
+Layout without_repeats(Layout layout) {
+  for (size_t d = 0; d < layout.shape.size(); ++d) {
+    if (layout.strides[d] == 0) layout.shape[d] = std::min<int64_t>(layout.shape[d], 1);
+  }
+  return layout;
+}
+
+}  // namespace
 
 Strides port_strides(const Shape& shape, Strides strides) {
   for (size_t d = 0; d < shape.size(); ++d) strides[d] = shape[d] == 1 ? 0 : strides[d];
@@ -76,10 +88,8 @@ void Region::mark_fresh_outputs() {
 }
 
 Use Region::use_of(const Port& port, Access access) const {
-  if (port.is_packed) return {port.buffer, {{ceil_div(shape.numel(), 8)}, {1}, 0, uint8}, access, port.base_alignment};
-  Layout layout{shape, port.strides, port.offset, port.dtype};
-  for (size_t d = 0; d < shape.size(); ++d)
-    layout.shape[d] = port.strides[d] == 0 ? std::min<int64_t>(shape[d], 1) : shape[d];
+  if (port.is_packed) return {port.buffer, derive<bytes_of_bits>(space_of(shape)), access, port.base_alignment};
+  Layout layout = derive<without_repeats>(layout_of(port));
   for (const int64_t d : port.per_row ? reduced : Dims()) layout.shape[d] = 1;
   return {port.buffer, std::move(layout), access, port.base_alignment};
 }

@@ -91,6 +91,7 @@ struct Region {
   /// A term for output number `index` as a later load would find it.
   TermId rounded_output(size_t index) { return graph.add_rounded(graph.outputs[index], outputs[index].dtype); }
 
+  [[nodiscard]] Layout layout_of(const Port& port) const { return {shape, port.strides, port.offset, port.dtype}; }
   /// The memory that a port touches.
   [[nodiscard]] Use use_of(const Port& port, Access access = Access::read) const;
   [[nodiscard]] bool reads(int buffer) const;

@@ -8,7 +8,7 @@
 
 // The IR as text. docs/architecture.md explains the syntax.
 //
-//   %0 = argument cpu 512
+//   %0 = external cpu 512
 //   %1 = external cpu 2048
 //   %2 = temporary cpu 256
 //   gemm(internal float32[4, 16], read %0:float32[4, 32], read %1:float32[32, 16]{1, 32}, none, none)
@@ -18,8 +18,7 @@
 //   return %2:float32[4, 16]
 namespace reel::detail {
 
-inline constexpr const char* buffer_kind_names[] = {"temporary", "argument", "external",
-                                                    "gradient",  "constant", "mirror"};
+inline constexpr const char* buffer_kind_names[] = {"temporary", "external", "gradient", "mirror"};
 inline constexpr const char* access_names[] = {"read", "write", "update"};
 
 /// The primitives that a text names. The text refers to each by name, and does not spell out its attributes.

@@ -33,7 +33,6 @@ class Verifier {
       if (!use.defined()) continue;
       const Buffer& buffer = program_.buffers[use.buffer];
       require(buffer.device == node.device || !node.is<Map>(), "it is a map over another device's buffer");
-      require(!use.writes() || buffer.kind != Buffer::Kind::constant, "it writes to a constant");
       if (use.writes()) is_written_[use.buffer] = true;
     }
   }

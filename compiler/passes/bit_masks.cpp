@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include "reel/compiler/ir/size_rules.h"
 #include "reel/compiler/passes/accesses.h"
 #include "reel/compiler/passes/passes.h"
 #include "reel/compiler/passes/rewrite.h"
 #include "reel/compiler/schedule/loop_nest.h"
-#include "reel/tensor/layout.h"
 
 // Where a map reads a tensor only to test it, as ReLU's gradient does, the map that wrote the tensor does the test too,
 // and passes on one bit for each element.
@@ -48,6 +48,9 @@ bool moves_whole_bytes(const Region& region) {
   };
   return std::ranges::all_of(nest.inputs, is_whole) && std::ranges::all_of(nest.outputs, is_whole);
 }
+
+/// Whole words, which the GPU's atomic operations need.
+Layout mask_bytes(const Layout& space) { return bytes_layout(ceil_div(space.shape.numel(), 32) * 4); }
 
 class MaskPacking {
  public:
@@ -94,8 +97,8 @@ class MaskPacking {
     producer.drop_outputs([&](size_t i) { return i == stored && is_unread; });
     if (reader.map.reads(input.buffer) || !moves_whole_bytes(producer) || !moves_whole_bytes(reader.map)) return false;
 
-    // Whole words, which the GPU's atomic operations need.
-    program_.add_buffer({Buffer::Kind::temporary, reader.device, ceil_div(consumer.shape.numel(), 32) * 4});
+    program_.add_buffer(
+        {Buffer::Kind::temporary, reader.device, derive<mask_bytes>(space_of(consumer.shape)).shape[0]});
     writer.ops.push_back("mask");
     accesses_.replace(p, std::move(writer));
     accesses_.replace(c, std::move(reader));

@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include "reel/compiler/ir/size_rules.h"
 #include "reel/compiler/passes/accesses.h"
 #include "reel/compiler/passes/passes.h"
 #include "reel/compiler/passes/rewrite.h"
 #include "reel/compiler/schedule/loop_nest.h"
-#include "reel/tensor/layout.h"
 
 // Producer-consumer fusion of maps. A map merges with the map that wrote one of its inputs, or recomputes that input,
 // whichever moves fewer bytes. Values are still rounded wherever the unfused program stored them.
@@ -19,6 +19,7 @@ constexpr TermId most_terms = 256;
 /// An input that is broadcast is computed again for each of its uses, so it is recomputed only if it has at most this
 /// many terms.
 constexpr TermId most_repeated_terms = 12;
+constexpr size_t most_names = 24;
 
 /// Adds to `host` the terms that give what `sample`, which has one element for each row, would read of output number
 /// `index` of `source`. Returns the last of them, or no_term.
@@ -60,9 +61,11 @@ std::optional<Region> chained(const Region& first, const Region& second) {
 Node joined(Region region, const Node& first, bool first_has_rows, const Node& second) {
   Node both = Node::of(std::move(region), first.device, first.ops,
                        first_has_rows ? first.ops_before_rows : first.ops.size() + second.ops_before_rows);
+  // A recurrence recomputes the same ops at each step, and would double the list each time.
   for (const char* op : second.ops) {
-    if (std::string_view(both.ops.back()) != op) both.ops.push_back(op);
+    if (std::string_view(both.ops.back()) != op && both.ops.size() < most_names) both.ops.push_back(op);
   }
+  both.is_backward = second.is_backward;
   return both;
 }
 
@@ -76,10 +79,14 @@ bool is_sound(const Region& region) {
   });
 }
 
+bool visits_once(const Layout& layout, const Layout& space) {
+  return same_count(layout, space) && !may_overlap_itself(layout);
+}
+
 /// `guest`, which has no rows, in the space of `host`, such that each of its elements is still done once.
 std::optional<Region> moved_whole(const Region& guest, const Port& own, const Region& host, const Port& seen) {
   const Layout layout = host.use_of(seen).layout;
-  if (guest.has_rows() || layout.shape.numel() != guest.shape.numel() || may_overlap_itself(layout)) return {};
+  if (guest.has_rows() || !derive<visits_once>(layout, space_of(guest.shape))) return {};
   Shape row_shape = host.shape;
   for (const int64_t d : host.reduced) row_shape[d] = 1;
   const bool per_row = layout.shape != host.shape;

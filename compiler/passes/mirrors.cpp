@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "reel/compiler/ir/size_rules.h"
 #include "reel/compiler/passes/accesses.h"
 #include "reel/compiler/passes/passes.h"
 #include "reel/compiler/passes/rewrite.h"
@@ -22,7 +23,7 @@ bool add_mirror(Node& update, const Region& cast) {
   if (std::ranges::count(update.operands, from.buffer, &Use::buffer) != 1) return false;
   const auto weight = std::ranges::find(update.operands, from.buffer, &Use::buffer);
   const auto slot = static_cast<size_t>(weight - update.operands.begin());
-  if (weight->layout.offset != from.offset || weight->shape().numel() != cast.shape.numel() ||
+  if (weight->layout.offset != from.offset || !derive<same_count>(weight->layout, space_of(cast.shape)) ||
       std::ranges::count(update.stores, slot, &Store::result) > 0) {
     return false;
   }

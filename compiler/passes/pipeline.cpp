@@ -33,12 +33,16 @@ std::atomic<bool> verifies = false;
 }  // namespace
 
 void optimize(Program& program, bool fuses) {
-  if (verifies) verify(program, "recording");
+  verify_if_asked(program, "recording");
   for (const Pass& pass : passes) {
     if (pass.is_fusion && !fuses) continue;
     pass.run(program);
-    if (verifies) verify(program, pass.name);
+    verify_if_asked(program, pass.name);
   }
+}
+
+void verify_if_asked(const Program& program, const char* after) {
+  if (verifies) verify(program, after);
 }
 
 void verify_after_each_pass() { verifies = true; }

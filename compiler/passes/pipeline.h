@@ -9,5 +9,6 @@ void optimize(Program& program, bool fuses);
 
 /// From now on, verifies each program after each pass. The tests turn that on.
 void verify_after_each_pass();
+void verify_if_asked(const Program& program, const char* after);
 
 }  // namespace reel::detail

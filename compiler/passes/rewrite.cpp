@@ -2,17 +2,62 @@
 
 #include <algorithm>
 
-#include "reel/tensor/layout.h"
+#include "reel/compiler/ir/size_rules.h"
 
 namespace reel::detail {
 namespace {
 
-/// A run of a region's dimensions through which all of its ports step evenly.
+/// A run of dimensions through which a port steps evenly.
 struct Axis {
   int64_t size;
   size_t innermost_dim;
   int64_t reach = 0;  ///< the largest coordinate that the other space gets to
 };
+
+/// Outermost first, by the strides of `own`.
+SmallVector<Axis, 6> axes_of(const Layout& port, const Layout& own) {
+  Dims dims;
+  for (size_t d = 0; d < own.shape.size(); ++d) {
+    if (own.shape[d] > 1) dims.push_back(static_cast<int64_t>(d));
+  }
+  std::sort(dims.begin(), dims.end(), [&](int64_t a, int64_t b) { return own.strides[a] < own.strides[b]; });
+  SmallVector<Axis, 6> axes;
+  for (const size_t d : dims) {
+    if (axes.empty() || port.strides[d] != port.strides[axes.back().innermost_dim] * axes.back().size)
+      axes.push_back({1, d});
+    axes.back().size *= own.shape[d];
+  }
+  std::reverse(axes.begin(), axes.end());
+  return axes;
+}
+
+/// `port` lies over the same space as `own`. The result lies over that of `seen`, which views the memory of `own`.
+std::optional<Layout> moved_layout(const Layout& port, const Layout& own, const Layout& seen) {
+  if (!is_dense(own) || seen.offset < own.offset) return {};
+  SmallVector<Axis, 6> axes = axes_of(port, own);
+
+  // Each step in the other space, and its start, must be steps along these axes that never carry into the next.
+  Layout moved{seen.shape, Strides(seen.shape.size(), 0), port.offset, port.dtype};
+  int64_t start = seen.offset - own.offset;
+  for (Axis& axis : axes) {
+    const int64_t unit = own.strides[axis.innermost_dim];
+    axis.reach = start / unit;
+    start %= unit;
+    moved.offset += axis.reach * port.strides[axis.innermost_dim];
+  }
+  for (size_t d = 0; d < seen.shape.size(); ++d) {
+    if (seen.strides[d] == 0) continue;
+    Axis* const axis = std::find_if(
+        axes.begin(), axes.end(), [&](const Axis& each) { return own.strides[each.innermost_dim] <= seen.strides[d]; });
+    if (axis == axes.end() || seen.strides[d] % own.strides[axis->innermost_dim] != 0) return {};
+    const int64_t step = seen.strides[d] / own.strides[axis->innermost_dim];
+    axis->reach += step * (seen.shape[d] - 1);
+    moved.strides[d] = step * port.strides[axis->innermost_dim];
+  }
+  if (start != 0 || std::any_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.reach >= axis.size; }))
+    return {};
+  return moved;
+}
 
 }  // namespace
 
@@ -32,55 +77,19 @@ Region with_read(const Region& region, TermId term, const Port& port) {
 }
 
 std::optional<Region> moved_to(const Region& region, const Shape& space, const Port& own, const Port& seen) {
-  const Shape& shape = region.shape;
-  if (!is_dense({shape, own.strides}) || own.dtype != seen.dtype || seen.offset < own.offset) return {};
+  if (own.dtype != seen.dtype) return {};
+  const Layout own_layout = region.layout_of(own);
+  const Layout seen_layout{space, seen.strides, seen.offset, seen.dtype};
   Region moved = region;
   moved.shape = space;
-  std::vector<Port*> ports;
-  for (auto* list : {&moved.inputs, &moved.outputs}) {
-    for (Port& port : *list) ports.push_back(&port);
-  }
-
-  std::vector<Axis> axes;
-  Dims dims;
-  for (size_t d = 0; d < shape.size(); ++d) {
-    if (shape[d] > 1) dims.push_back(static_cast<int64_t>(d));
-  }
-  std::sort(dims.begin(), dims.end(), [&](int64_t a, int64_t b) { return own.strides[a] < own.strides[b]; });
-  for (const size_t d : dims) {
-    const auto continues = [&](const Port* port) {
-      return port->strides[d] == port->strides[axes.back().innermost_dim] * axes.back().size;
-    };
-    if (axes.empty() || !std::all_of(ports.begin(), ports.end(), continues)) axes.push_back({1, d});
-    axes.back().size *= shape[d];
-  }
-
-  std::reverse(axes.begin(), axes.end());
-
-  // Each step in the other space, and its start, must be steps along these axes that never carry into the next.
-  std::vector<Strides> strides(ports.size(), Strides(space.size(), 0));
-  int64_t start = seen.offset - own.offset;
-  for (Axis& axis : axes) {
-    const int64_t unit = own.strides[axis.innermost_dim];
-    axis.reach = start / unit;
-    start %= unit;
-    for (Port* port : ports) {
-      if (axis.reach > 0 && port->kind == Port::Kind::position) return {};
-      port->offset += axis.reach * port->strides[axis.innermost_dim];
+  for (std::vector<Port>* ports : {&moved.inputs, &moved.outputs}) {
+    for (Port& port : *ports) {
+      std::optional<Layout> layout = derive<moved_layout>(region.layout_of(port), own_layout, seen_layout);
+      if (!layout || (port.kind == Port::Kind::position && layout->offset != 0)) return {};
+      port.strides = std::move(layout->strides);
+      port.offset = layout->offset;
     }
   }
-  for (size_t d = 0; d < space.size(); ++d) {
-    if (seen.strides[d] == 0) continue;
-    const auto axis = std::find_if(
-        axes.begin(), axes.end(), [&](const Axis& each) { return own.strides[each.innermost_dim] <= seen.strides[d]; });
-    if (axis == axes.end() || seen.strides[d] % own.strides[axis->innermost_dim] != 0) return {};
-    const int64_t step = seen.strides[d] / own.strides[axis->innermost_dim];
-    axis->reach += step * (space[d] - 1);
-    for (size_t e = 0; e < ports.size(); ++e) strides[e][d] = step * ports[e]->strides[axis->innermost_dim];
-  }
-  if (start != 0 || std::any_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.reach >= axis.size; }))
-    return {};
-  for (size_t e = 0; e < ports.size(); ++e) ports[e]->strides = strides[e];
   return moved;
 }
 

@@ -1,11 +1,11 @@
 #include <algorithm>
 
+#include "reel/compiler/ir/size_rules.h"
 #include "reel/compiler/passes/accesses.h"
 #include "reel/compiler/passes/passes.h"
 #include "reel/compiler/passes/rewrite.h"
 #include "reel/compiler/schedule/loop_nest.h"
 #include "reel/compiler/select/kernel.h"
-#include "reel/tensor/layout.h"
 
 // A map's output that follows elementwise from a core's result becomes a store of that core, if a kernel accepts it.
 // What is left of the map, such as a sum over that output, then reads it.
@@ -59,6 +59,8 @@ void move_names(Node& rest, std::vector<const char*>& to) {
   if (end != rest.ops.end()) rest.ops.erase(rest.ops.begin(), end);
 }
 
+bool are_apart(const Layout& a, const Layout& b) { return !may_share_elements(a, b); }
+
 class StoreFusion {
  public:
   explicit StoreFusion(Program& program) : program_(program), accesses_(program) {}
@@ -85,7 +87,7 @@ class StoreFusion {
       return false;
 
     const auto overlaps = [&](const Use& use) {
-      return use.buffer == part.buffer && (use.dtype() != part.dtype() || may_share_elements(use.layout, part.layout));
+      return use.buffer == part.buffer && (use.dtype() != part.dtype() || !derive<are_apart>(use.layout, part.layout));
     };
     const NodeSet& writers = accesses_.writers(output.buffer);
     return std::none_of(writers.lower_bound(p), writers.lower_bound(c),

@@ -9,6 +9,8 @@ namespace {
 
 /// Sharing memory adds a dependency between two nodes, so up to this much is spent on not sharing small buffers.
 constexpr int64_t unshared_bytes = 16 << 20;
+/// Searching for the lowest gap takes quadratic time, so only this many of the largest buffers get that.
+constexpr size_t most_searched = 2048;
 
 struct Lifetime {
   Device device;
@@ -25,7 +27,7 @@ struct Lifetime {
 };
 
 std::vector<Lifetime> lifetimes_of(const Program& program, const std::vector<int64_t>& workspace_bytes,
-                                   const GradientBlocks& gradients, MemoryPlan& plan) {
+                                   const Placement& placement, MemoryPlan& plan) {
   std::vector<Lifetime> lifetimes;
   for (size_t b = 0; b < program.buffers.size(); ++b) {
     lifetimes.push_back(
@@ -34,30 +36,31 @@ std::vector<Lifetime> lifetimes_of(const Program& program, const std::vector<int
   const auto end = static_cast<int64_t>(program.nodes.size());
   for (int64_t time = 0; time < end; ++time) {
     const Node& node = program.nodes[time];
+    // Host work runs before the GPU's.
+    const bool goes_first = program.is_host_work(node);
     for (const Use& use : node.uses()) {
       if (!use.defined()) continue;
       Lifetime& lifetime = lifetimes[use.buffer];
-      const bool is_argument = program.buffers[use.buffer].kind == Buffer::Kind::argument;
+      const bool is_external = program.buffers[use.buffer].kind == Buffer::Kind::external;
       lifetime.cover(time);
-      if (is_argument || (program.is_host_work(node) && lifetime.device.is_cuda())) lifetime.cover(0);
-      if (is_argument && use.writes()) lifetime.cover(end);
+      if (is_external || (goes_first && lifetime.device.is_cuda())) lifetime.cover(0);
+      if (is_external && use.writes()) lifetime.cover(end);
     }
     if (workspace_bytes[time] > 0)
       lifetimes.push_back({node.device, workspace_bytes[time], time, time, &plan.workspace_offsets[time]});
   }
-  for (const Use& result : program.results) {
-    if (!result.defined()) continue;
-    lifetimes[result.buffer].cover(end);
-    if (program.buffers[result.buffer].kind == Buffer::Kind::argument) lifetimes[result.buffer].cover(0);
-  }
+  const std::vector<bool> is_visible = program.visible();
   for (size_t b = 0; b < program.buffers.size(); ++b) {
-    const Buffer& buffer = program.buffers[b];
-    if (gradients.offsets.contains(static_cast<int>(b))) {
+    const bool is_staged = b < placement.is_staged.size() && placement.is_staged[b];
+    if (const auto found = placement.gradients.offsets.find(static_cast<int>(b));
+        found != placement.gradients.offsets.end()) {
       lifetimes[b].cover(end);
       lifetimes[b].is_placed = true;
-      plan.offsets[b] = gradients.offsets.at(static_cast<int>(b));
-    } else if (!buffer.is_in_arena()) {
+      plan.offsets[b] = found->second;
+    } else if (is_visible[b] && !is_staged) {
       lifetimes[b].last = -1;
+    } else if (is_visible[b] && program.buffers[b].kind == Buffer::Kind::temporary) {
+      lifetimes[b].cover(end);
     }
   }
   std::erase_if(lifetimes, [](const Lifetime& lifetime) { return lifetime.last < 0; });
@@ -65,50 +68,100 @@ std::vector<Lifetime> lifetimes_of(const Program& program, const std::vector<int
   return lifetimes;
 }
 
-/// The first offset at which `lifetime` overlaps no buffer that is live at the same time.
-int64_t lowest_gap(const Lifetime& lifetime, const std::vector<const Lifetime*>& by_offset) {
-  int64_t offset = 0;
-  for (const Lifetime* other : by_offset) {
-    if (other->device != lifetime.device || other->last < lifetime.first || lifetime.last < other->first) continue;
-    if (offset + lifetime.bytes <= *other->offset) break;
-    offset = std::max(offset, *other->offset + other->bytes);
+/// Puts each at the first offset where it overlaps none that is live at the same time. Returns the end of them all.
+int64_t place_in_lowest_gaps(std::span<const Lifetime> lifetimes) {
+  struct Placed {
+    int64_t offset;
+    int64_t end;
+    int64_t first;
+    int64_t last;
+  };
+  std::vector<Placed> by_offset;
+  int64_t end = 0;
+  for (const Lifetime& lifetime : lifetimes) {
+    int64_t offset = lifetime.is_placed ? *lifetime.offset : 0;
+    for (const Placed& other : lifetime.is_placed ? std::span<const Placed>() : by_offset) {
+      if (other.last < lifetime.first || lifetime.last < other.first) continue;
+      if (offset + lifetime.bytes <= other.offset) break;
+      offset = std::max(offset, other.end);
+    }
+    *lifetime.offset = offset;
+    by_offset.insert(std::ranges::lower_bound(by_offset, offset, {}, &Placed::offset),
+                     {offset, offset + lifetime.bytes, lifetime.first, lifetime.last});
+    end = std::max(end, offset + lifetime.bytes);
   }
-  return offset;
+  return end;
 }
 
-}  // namespace
+/// Goes through time, and gives each the smallest place that has been freed, or a new one from `end` on.
+int64_t place_in_freed(std::span<Lifetime> lifetimes, int64_t end) {
+  std::ranges::stable_sort(lifetimes, {}, &Lifetime::first);
+  std::multimap<int64_t, int64_t> free_by_bytes;
+  std::multimap<int64_t, std::pair<int64_t, int64_t>> taken_until;
+  for (const Lifetime& lifetime : lifetimes) {
+    while (!taken_until.empty() && taken_until.begin()->first < lifetime.first)
+      free_by_bytes.insert(taken_until.extract(taken_until.begin()).mapped());
+    std::pair place(lifetime.bytes, end);
+    if (const auto found = free_by_bytes.lower_bound(lifetime.bytes); found != free_by_bytes.end()) {
+      place = *found;
+      free_by_bytes.erase(found);
+    } else {
+      end += lifetime.bytes;
+    }
+    *lifetime.offset = place.second;
+    taken_until.emplace(lifetime.last, place);
+  }
+  return end;
+}
 
-MemoryPlan plan_memory(const Program& program, const std::vector<int64_t>& workspace_bytes,
-                       const GradientBlocks& gradients) {
-  MemoryPlan plan{std::vector<int64_t>(program.buffers.size(), -1), std::vector<int64_t>(program.nodes.size(), -1), {}};
-  std::vector<Lifetime> lifetimes = lifetimes_of(program, workspace_bytes, gradients, plan);
-  // An empty buffer that is always live keeps others from lying across the end of a gradient block.
-  std::map<int, int64_t> block_ends;
-  for (const auto& [device, bytes] : gradients.bytes)
-    lifetimes.push_back({device, 0, 0, INT64_MAX, &(block_ends[device.index()] = bytes), true});
-  std::stable_sort(lifetimes.begin(), lifetimes.end(), [](const Lifetime& a, const Lifetime& b) {
-    return std::pair(a.is_placed, a.bytes) > std::pair(b.is_placed, b.bytes);
-  });
-  int64_t spare = unshared_bytes;
-  for (auto lifetime = lifetimes.rbegin(); lifetime != lifetimes.rend() && lifetime->bytes <= spare; ++lifetime) {
-    if (lifetime->device.is_cpu() || lifetime->is_placed) continue;
+/// Returns the bytes of the device's arena.
+int64_t place(std::vector<Lifetime> lifetimes, int64_t gradient_bytes) {
+  // An empty buffer that is always live keeps others from lying across the end of the gradient block.
+  int64_t block_end = gradient_bytes;
+  lifetimes.push_back({lifetimes[0].device, 0, 0, INT64_MAX, &block_end, true});
+  std::ranges::stable_sort(lifetimes, std::greater(),
+                           [](const Lifetime& lifetime) { return std::pair(lifetime.is_placed, lifetime.bytes); });
+  int64_t spare = lifetimes[0].device.is_cpu() ? -1 : unshared_bytes;
+  for (auto lifetime = lifetimes.rbegin(); !lifetime->is_placed && lifetime->bytes <= spare; ++lifetime) {
     spare -= lifetime->bytes;
     lifetime->first = 0;
     lifetime->last = INT64_MAX;
   }
+  const auto placed = static_cast<size_t>(std::ranges::count_if(lifetimes, &Lifetime::is_placed));
+  const size_t searched = std::min(lifetimes.size(), placed + most_searched);
+  const std::span all(lifetimes);
+  return place_in_freed(all.subspan(searched), place_in_lowest_gaps(all.first(searched))) - gradient_bytes;
+}
 
-  std::vector<const Lifetime*> by_offset;
-  for (const Lifetime& lifetime : lifetimes) {
-    const int64_t offset = lifetime.is_placed ? *lifetime.offset : lowest_gap(lifetime, by_offset);
-    *lifetime.offset = offset;
-    by_offset.insert(std::partition_point(by_offset.begin(), by_offset.end(),
-                                          [&](const Lifetime* other) { return *other->offset < offset; }),
-                     &lifetime);
+}  // namespace
 
-    auto arena = std::find_if(plan.arena_bytes.begin(), plan.arena_bytes.end(),
-                              [&](const auto& entry) { return entry.first == lifetime.device; });
-    if (arena == plan.arena_bytes.end()) arena = plan.arena_bytes.insert(arena, {lifetime.device, 0});
-    arena->second = std::max(arena->second, offset + lifetime.bytes - block_ends[lifetime.device.index()]);
+GradientBlocks GradientBlocks::of(const Program& program) {
+  GradientBlocks blocks;
+  for (const Node& node : program.nodes) {
+    for (const Use& use : node.uses()) {
+      if (!use.defined() || program.buffers[use.buffer].kind != Buffer::Kind::gradient) continue;
+      int64_t& end = blocks.bytes[program.buffers[use.buffer].device.index()];
+      if (blocks.offsets.try_emplace(use.buffer, end).second)
+        end += round_up(program.buffers[use.buffer].bytes, arena_alignment);
+    }
+  }
+  return blocks;
+}
+
+int64_t GradientBlocks::bytes_on(Device device) const {
+  const auto found = bytes.find(device.index());
+  return found != bytes.end() ? found->second : 0;
+}
+
+MemoryPlan plan_memory(const Program& program, const std::vector<int64_t>& workspace_bytes,
+                       const Placement& placement) {
+  MemoryPlan plan{std::vector<int64_t>(program.buffers.size(), -1), std::vector<int64_t>(program.nodes.size(), -1), {}};
+  std::map<int, std::vector<Lifetime>> by_device;
+  for (const Lifetime& lifetime : lifetimes_of(program, workspace_bytes, placement, plan))
+    by_device[lifetime.device.index()].push_back(lifetime);
+  for (auto& [index, lifetimes] : by_device) {
+    const Device device = lifetimes[0].device;
+    plan.arena_bytes.emplace_back(device, place(std::move(lifetimes), placement.gradients.bytes_on(device)));
   }
   return plan;
 }

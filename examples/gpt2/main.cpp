@@ -98,7 +98,7 @@ void generate(const example::CommandLine& command_line) {
   fmt::print("\n");
 
   if (!trace_path.empty()) io::save(trace_path, {{"tokens", tensor(text)}, {"logits", cat(trace)}});
-  // The first step reads the whole prompt, and the next three warm up, record and first replay a single token's.
+  // The first step reads the whole prompt, and the next three warm up and compile a single token's.
   constexpr size_t untimed = 4;
   if (times.size() > untimed) {
     const std::chrono::duration<double> taken = times.back() - times[untimed - 1];

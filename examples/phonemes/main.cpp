@@ -30,7 +30,7 @@ Batch make_batch(std::span<const Word> words) {
     lengths.push_back(2 * std::ssize(word.spelling));
     phoneme_counts.push_back(std::ssize(word.phonemes));
   }
-  // Padding to a multiple of 8 leaves few shapes, so that each is captured once and replayed often.
+  // Padding to a multiple of 8 leaves few shapes, so that each recurs and gets a CUDA graph.
   const int64_t steps = (std::max(std::ranges::max(lengths), std::ranges::max(phoneme_counts)) + 7) / 8 * 8;
   std::vector<int64_t> letters(static_cast<size_t>(steps) * words.size());
   std::vector<int64_t> phonemes(letters.size());

@@ -7,6 +7,7 @@
 #include "reel/ops/creation/factory.h"
 #include "reel/runtime/backend.h"
 #include "reel/runtime/launch.h"
+#include "reel/runtime/observer.h"
 #include "reel/tensor/dispatch.h"
 
 namespace reel {
@@ -133,8 +134,9 @@ Tensor from_blob(void* data, const Shape& shape, const FromBlobOptions& options)
 
   std::function<void()> release;
   if (options.deleter) release = [deleter = options.deleter, data] { deleter(data); };
-  return finished(make_tensor(borrow_storage(options.device, data, bytes, std::move(release)), std::move(layout)),
-                  options.requires_grad);
+  Ref<Storage> storage = borrow_storage(options.device, data, bytes, std::move(release));
+  notify(&Observer::on_borrowing, *storage);
+  return finished(make_tensor(std::move(storage), std::move(layout)), options.requires_grad);
 }
 
 }  // namespace reel

@@ -19,7 +19,7 @@ constexpr const char* op = "ctc_loss";
 
 /// What the kernels would find out later, with a better message, for the arguments that are on the host.
 void check_targets_on_host(const Batch& batch) {
-  if (batch.target_lengths.is_cuda()) return;
+  if (!may_peek(batch.target_lengths)) return;
   const std::vector<int64_t> lengths = peek_integers(batch.target_lengths);
   const Tensor& targets = batch.targets;
   int64_t total = 0;
@@ -27,7 +27,7 @@ void check_targets_on_host(const Batch& batch) {
   if (targets.dim() == 1 && total != targets.numel()) {
     fail(op, "target_lengths add up to {}, but the concatenated targets have {} labels", total, targets.numel());
   }
-  if (targets.is_cuda()) return;
+  if (!may_peek(targets)) return;
 
   const int64_t classes = batch.log_probs.size(2);
   const auto check_labels = [&](const Tensor& labels) {

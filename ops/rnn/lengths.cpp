@@ -1,6 +1,7 @@
 #include "reel/ops/rnn/lengths.h"
 
 #include "reel/runtime/launch.h"
+#include "reel/runtime/observer.h"
 #include "reel/tensor/checks.h"
 #include "reel/tensor/dispatch.h"
 
@@ -23,7 +24,7 @@ Tensor checked_lengths(std::string_view op, std::string_view what, const Tensor&
     fail(op, "{} has shape {}, but must be [{}]: one for each sequence", what, lengths.shape(), batch);
   }
   Tensor flat = lengths.dim() == 1 ? lengths : lengths.unsqueeze(0);
-  if (flat.is_cuda()) return flat;
+  if (!may_peek(flat)) return flat;
   const std::vector<int64_t> values = peek_integers(flat);
   for (size_t i = 0; i < values.size(); ++i) {
     if (values[i] < 0 || values[i] > longest) {
@@ -32,6 +33,8 @@ Tensor checked_lengths(std::string_view op, std::string_view what, const Tensor&
   }
   return flat;
 }
+
+bool may_peek(const Tensor& tensor) { return !tensor.is_cuda() && !is_pending(*tensor.impl().storage); }
 
 std::vector<int64_t> peek_integers(const Tensor& tensor) {
   std::vector<int64_t> values(static_cast<size_t>(tensor.numel()));

@@ -16,6 +16,8 @@ void check_integers(std::string_view op, std::string_view what, const Tensor& te
 Tensor checked_lengths(std::string_view op, std::string_view what, const Tensor& lengths, int64_t batch,
                        int64_t longest, Device device);
 
+/// Whether the host can read the tensor without waiting for a launch.
+bool may_peek(const Tensor& tensor);
 /// The integers of a CPU tensor with one dimension. Unlike to_vector() this is no host effect, so it is only for
 /// checks.
 std::vector<int64_t> peek_integers(const Tensor& tensor);

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "reel/autograd/anomaly.h"
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/checkpoint.h"
 #include "reel/autograd/grad_mode.h"
@@ -40,11 +41,13 @@ void check_same_training(const Train& train) {
   use_deterministic_algorithms(true);
   manual_seed(0);
   const StateDict eager = train(CaptureOptions{.max_recordings = 0});
-  manual_seed(0);
-  const StateDict captured = train(CaptureOptions{.fuse = false});
-  for (const auto& entry : eager) {
-    INFO(entry.first);
-    CHECK_CLOSE(captured.at(entry.first), entry.second, 0);
+  for (const bool frozen : {false, true}) {
+    manual_seed(0);
+    const StateDict captured = train(CaptureOptions{.fuse = false, .frozen = frozen});
+    for (const auto& entry : eager) {
+      INFO(entry.first, frozen ? ", frozen" : "");
+      CHECK_CLOSE(captured.at(entry.first), entry.second, 0);
+    }
   }
 }
 
@@ -202,7 +205,7 @@ DEVICE_TEST("a replay repeats writes to arguments, and the tape sees them") {
   for (int i = 0; i < 4; ++i) shift(data.narrow(0, 1, 2), ones({2}), 2.0);
   shift(data.narrow(0, 1, 2), ones({2}), 3.0);
   CHECK_VALUES(data.narrow(0, 0, 4), {0, 36, 36, 0});
-  CHECK(shift.replays() == 2);
+  CHECK(shift.replays() == 3);
 
   const Tensor loss = (ones({8}, {.requires_grad = true}) * data).sum();
   shift(data.narrow(0, 1, 2), ones({2}), 2.0);
@@ -235,23 +238,23 @@ DEVICE_TEST("what a replay could not repeat is refused with the remedy") {
   CHECK_REFUSES(call_twice([](const Tensor& x) { return x * x.sum().item<float>(); }), "item", "return it");
   CHECK_REFUSES(call_twice([](const Tensor& x) { return x.nonzero(); }), "nonzero");
   CHECK_REFUSES(call_twice([](const Tensor& x) { (void)x.data_ptr(); }), "data_ptr");
-  CHECK_REFUSES(call_twice([](const Tensor& /*x*/) { manual_seed(1); }), "seeding");
   Tensor kept = zeros({3});
   CHECK_REFUSES(call_twice([&](const Tensor& x) { kept = kept + x; }), "add", "copy_");
   CHECK_VALUES(kept, {2, 2, 2});  // The refused call was a whole step too.
-  CHECK_REFUSES(call_twice([&](const Tensor& x) { kept = x; }), "argument");
-  optim::SGD optimizer({ones({1}, {.requires_grad = true})});
-  optim::StepLR schedule(optimizer, 1);
-  CHECK_REFUSES(call_twice([&](const Tensor& /*x*/) { schedule.step(); }), "schedule");
+  CHECK_REFUSES(call_twice([](const Tensor& x) {
+                  const autograd::DetectAnomaly detect;
+                  return x.sqrt();
+                }),
+                "DetectAnomaly");
   CHECK_REFUSES(capture([](const Tensor& x) { return x; })(ones({1}, {.requires_grad = true})), "requires a gradient");
 }
 
 DEVICE_TEST("REEL_CAPTURE=verify finds a frozen variable") {
   double rate = 0.5;
   setenv("REEL_CAPTURE", "verify", 1);
-  auto step = capture([&](const Tensor& x) { return rand_like(x) * rate; });
+  auto step = capture([&](const Tensor& x) { return rand_like(x) * rate; }, {.frozen = true});
   unsetenv("REEL_CAPTURE");
-  for (int i = 0; i < 4; ++i) step(ones({2}));
+  for (int i = 0; i < 6; ++i) step(ones({2}));
   rate = 0.25;
   CHECK_REFUSES(step(ones({2})), "mul", "0.5", "0.25", "plain variable");
 }
@@ -293,5 +296,5 @@ DEVICE_TEST("a step outlives another that was captured beside it") {
   const Tensor filler = full({1 << 20}, 1e30);
   for (int i = 0; i < 3; ++i) second(randn({512, 64}));  // The arena grows.
   CHECK_CLOSE(second(x), product(x), 0);
-  CHECK(second.replays() == 3);
+  CHECK(second.replays() == 5);
 }

@@ -9,15 +9,18 @@ using namespace reel;
 
 namespace {
 
-/// A random program over tensors that broadcast to [4, 6, 8]. Returns some of its values, and the weights' gradients.
+/// A random program over tensors that broadcast to `state`. Returns some of its values, and the weights' gradients.
 std::vector<Tensor> random_program(unsigned seed, const std::vector<Tensor>& weights, const Tensor& state) {
   std::mt19937 random(seed);
+  const Shape& shape = state.shape();
+  const int64_t count = shape[0] * shape[1];
+  const int64_t width = shape[2];
   std::vector<Tensor> values = weights;
   values.push_back(state.clone());
   for (int step = 0; step < 14; ++step) {
     const Tensor a = values[values.size() - 1 - random() % 3];
     const Tensor b = values[random() % values.size()];
-    const Tensor whole = a.expand({4, 6, 8});
+    const Tensor whole = a.expand(shape);
     const int64_t dim = random() % 3;
     const std::function<Tensor()> moves[] = {
         [&] { return a + b; },
@@ -27,22 +30,22 @@ std::vector<Tensor> random_program(unsigned seed, const std::vector<Tensor>& wei
         [&] { return whole.amax({0, 2}, {.keepdim = true}) * 0.5; },
         [&] { return whole.softmax(dim); },
         [&] { return dropout(whole); },
-        [&] { return layer_norm(whole + weights[0], {8}, weights[1], {}); },
+        [&] { return layer_norm(whole + weights[0], {width}, weights[1], {}); },
         [&] { return batch_norm(whole + weights[0], {}, {}, {}, {}, {.training = true}); },
         [&] { return whole.transpose(0, 2).contiguous().sin().transpose(0, 2); },
-        [&] { return whole.reshape({24, 8}).sigmoid().reshape({4, 6, 8}); },
+        [&] { return whole.reshape({count, width}).sigmoid().reshape(shape); },
         [&] { return whole.narrow(dim, 1, 1).cos(); },
         [&] { return whole.matmul(weights[0][0].t()).sum(2, {.keepdim = true}).tanh(); },
-        [&] { return whole.matmul(weights[0].flatten(0, 1).narrow(0, 0, 8)).relu() * 0.25; },
+        [&] { return whole.matmul(weights[0].flatten(0, 1).narrow(0, 0, width)).relu() * 0.25; },
         [&] {
           const Tensor rows = weights[0].flatten(0, 1);
-          const Tensor left = whole.matmul(rows.narrow(0, 0, 8).narrow(1, 0, 4));
-          return cat({left, (whole + b).matmul(rows.narrow(0, 8, 4).t())}, 2).tanh();
+          const Tensor left = whole.matmul(rows.narrow(0, 0, width).narrow(1, 0, width - 4));
+          return cat({left, (whole + b).matmul(rows.narrow(0, width, 4).t())}, 2).tanh();
         },
         [&] { return max_pool2d(relu(whole + b), 3, {.stride = 1, .padding = 1}); },
         [&] { return local_response_norm(relu(whole * b), 3).sigmoid(); },
-        [&] { return relu(conv1d(whole, weights[2].expand({6, 6}).unsqueeze(2))) * 0.25; },
-        [&] { return cross_entropy(whole.reshape({24, 8}), arange(24) % 8) * a; },
+        [&] { return relu(conv1d(whole, weights[2].expand({shape[1], shape[1]}).unsqueeze(2))) * 0.25; },
+        [&] { return cross_entropy(whole.reshape({count, width}), arange(count) % width) * a; },
         [&] {
           Tensor copy = whole.clone();
           copy.narrow(dim, 0, 2).add_(b.mean());
@@ -60,6 +63,13 @@ std::vector<Tensor> random_program(unsigned seed, const std::vector<Tensor>& wei
   return results;
 }
 
+std::vector<Tensor> random_weights(const Shape& shape) {
+  std::vector<Tensor> weights;
+  for (const Shape& each : {shape, Shape{shape[2]}, Shape{shape[1], 1}})
+    weights.push_back(randn(each, {.dtype = float64, .requires_grad = true}));
+  return weights;
+}
+
 }  // namespace
 
 DEVICE_TEST("random programs give the same results and gradients fused and unfused") {
@@ -70,9 +80,7 @@ DEVICE_TEST("random programs give the same results and gradients fused and unfus
     std::vector<Tensor> outcomes[2];
     for (const bool fuse : {false, true}) {
       manual_seed(seed);
-      std::vector<Tensor> weights;
-      for (const Shape& shape : {Shape{4, 6, 8}, Shape{8}, Shape{6, 1}})
-        weights.push_back(randn(shape, {.dtype = float64, .requires_grad = true}));
+      const std::vector<Tensor> weights = random_weights({4, 6, 8});
       const Tensor state = randn({4, 6, 8}, {.dtype = float64});
       auto step = capture([&] { return random_program(seed, weights, state); }, {.fuse = fuse});
       for (int call = 0; call < 4; ++call) outcomes[fuse] = step();
@@ -88,6 +96,35 @@ DEVICE_TEST("random programs give the same results and gradients fused and unfus
     for (size_t i = 0; i < outcomes[0].size(); ++i) CHECK_CLOSE(outcomes[1][i], outcomes[0][i], 1e-9);
   }
   CHECK(launches[1] < launches[0] * 2 / 3);
+}
+
+DEVICE_TEST("random programs give the same results at sizes that they were not fused for") {
+  int64_t compilations = 0;
+  int64_t replays = 0;
+  for (unsigned seed = 0; seed < (default_device().is_cuda() ? 8 : 150); ++seed) {
+    if (!testing::is_mine(seed)) continue;
+    std::mt19937 random(seed);
+    std::vector<Tensor> weights;
+    auto step = capture([&](const Tensor& state) { return random_program(seed, weights, state); });
+    for (int call = 0; call < 8; ++call) {
+      const auto between = [&](int64_t low, int64_t high) {
+        return low + static_cast<int64_t>(random() % (high - low + 1));
+      };
+      const Tensor state = randn({between(4, 7), between(4, 7), between(6, 9)}, {.dtype = float64});
+      INFO("program ", seed, " at ", fmt::format("{}", state.shape()));
+      weights = random_weights(state.shape());
+      const Tensor eager_state = state.clone();
+      manual_seed(call);
+      const std::vector<Tensor> eager = random_program(seed, weights, eager_state);
+      manual_seed(call);
+      const std::vector<Tensor> captured = step(state);
+      for (size_t i = 0; i < eager.size(); ++i) CHECK_CLOSE(captured[i], eager[i], 1e-9);
+      CHECK_CLOSE(state, eager_state, 1e-9);
+    }
+    replays += step.replays();
+    compilations += testing::compilations_of(step);
+  }
+  CHECK(compilations < replays * 2 / 3);
 }
 
 DEVICE_TEST("batch norm, add and ReLU become one launch in each direction, and round as they did") {

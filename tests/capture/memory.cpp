@@ -23,13 +23,11 @@ DEVICE_TEST("temporaries use the memory of gradients that are not written yet") 
       CHECK(allclose(model.parameters()[i].grad(), expected[i], {.atol = 1e-3}));
   }
   if (default_device().is_cuda()) return;  // It spends memory on not sharing small buffers.
-  detail::capture::Trace trace = trace_of([&] {
+  const detail::Program program = program_of([&] {
     body();
     return Results();
   });
-  optimize(trace.program, true);
-  trace.bindings.complete(trace.program);
-  CHECK(arena_bytes(trace.program, trace.bindings.gradients) < 8 * x.nbytes() / 2);
+  CHECK(arena_bytes(program) < 8 * x.nbytes() / 2);
 }
 
 DEVICE_TEST("a large gradient is delayed until activations have been freed") {

@@ -4,9 +4,10 @@
 
 #include <algorithm>
 
-#include "reel/capture/recorder.h"
+#include "reel/capture/tracer.h"
 #include "reel/compiler/ir/text.h"
 #include "reel/compiler/passes/pipeline.h"
+#include "reel/compiler/schedule/memory_plan.h"
 #include "support/launch_checks.h"
 #include "support/testing.h"
 
@@ -15,21 +16,29 @@ namespace reel::testing {
 using Results = std::vector<Tensor>;
 
 /// The launches of `body`, which this runs once.
-inline detail::capture::Trace trace_of(const std::function<Results()>& body) {
-  const Results none;
-  return detail::capture::trace([&](const Results& /*arguments*/) { return body(); }, detail::capture::Arguments(none));
+inline detail::Program trace_of(const std::function<Results()>& body) {
+  detail::Program program;
+  const auto runner = [&](detail::capture::Trace& trace) {
+    program = trace.program();
+    run_unfused(trace);
+  };
+  detail::capture::Tracer tracer({}, runner, nullptr);
+  TensorList returned = body();
+  const TensorList results = tracer.take_results(std::move(returned));
+  tracer.finish();
+  return program;
 }
 
 /// What capture() would replay for `body`.
 inline detail::Program program_of(const std::function<Results()>& body, bool fuses = true) {
-  detail::Program program = trace_of(body).program;
+  detail::Program program = trace_of(body);
   optimize(program, fuses);
   return program;
 }
 
 /// The same launches, optimized as if they were a GPU's. That needs no GPU.
 inline detail::Program program_for_gpu(const std::function<Results()>& body) {
-  detail::Program program = trace_of(body).program;
+  detail::Program program = trace_of(body);
   for (detail::Buffer& buffer : program.buffers) buffer.device = Device::cuda();
   for (detail::Node& node : program.nodes) node.device = Device::cuda();
   optimize(program, true);
@@ -53,6 +62,13 @@ inline detail::Program replayed(const std::function<Results()>& body, double tol
   return program;
 }
 
+/// How often the passes have run for a captured step.
+template <class Step>
+int64_t compilations_of(const Captured<Step>& step) {
+  const std::string text = step.describe();
+  return std::stoll(text.substr(text.find("replays, ") + std::strlen("replays, ")));
+}
+
 /// How many stores the nodes with that core have.
 template <class Core>
 int64_t stores_of(const detail::Program& program) {
@@ -66,8 +82,11 @@ int64_t count_of(const detail::Program& program) {
   return std::ranges::count_if(program.nodes, &detail::Node::is<Core>);
 }
 
-inline int64_t arena_bytes(const detail::Program& program, const detail::GradientBlocks& gradients = {}) {
-  return plan_memory(program, std::vector<int64_t>(program.nodes.size()), gradients).arena_bytes.at(0).second;
+/// With the results in the arena, as on a GPU.
+inline int64_t arena_bytes(const detail::Program& program) {
+  detail::Placement placement{detail::GradientBlocks::of(program), std::vector<bool>(program.buffers.size())};
+  for (const detail::Use& result : program.results) placement.is_staged[result.buffer] = true;
+  return plan_memory(program, std::vector<int64_t>(program.nodes.size()), placement).arena_bytes.at(0).second;
 }
 
 /// `y`, and the gradients of `inputs` for a fixed gradient of it.

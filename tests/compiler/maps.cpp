@@ -8,15 +8,15 @@ using testing::PassTest;
 
 TEST_CASE("a temporary that is wholly overwritten gets a new buffer, and other buffers keep theirs") {
   const PassTest test{rename_overwritten};
-  test.turns(R"(%x = argument
+  test.turns(R"(%x = external
     map [4] { %t:float32 = neg(%x:float32) }
     map [4] { %t:float32 = relu(%t:float32) }
     return %t:float32[4])",
-             R"(%x = argument
+             R"(%x = external
     map [4] { %t:float32 = neg(%x:float32) }
     map [4] { %u:float32 = relu(%t:float32) }
     return %u:float32[4])");
-  test.leaves(R"(%x = argument
+  test.leaves(R"(%x = external
     map [4] { %t:float32 = neg(%x:float32) }
     map [2] { %t:float32 = relu(%t:float32) }
     map [4] { %x:float32 = %t:float32 }
@@ -25,17 +25,17 @@ TEST_CASE("a temporary that is wholly overwritten gets a new buffer, and other b
 
 TEST_CASE("dead work is dropped, but no effect is") {
   const PassTest test{drop_dead_work};
-  test.turns(R"(%x = argument
+  test.turns(R"(%x = external
     work(write %a:float32[4], read %x:float32[4])
     map [4] {
       %b:float32 = exp(%a:float32)
       %y:float32 = neg(%x:float32)
     }
     return %y:float32[4])",
-             R"(%x = argument
+             R"(%x = external
     map [4] { %y:float32 = neg(%x:float32) }
     return %y:float32[4])");
-  test.leaves(R"(%x = argument
+  test.leaves(R"(%x = external
     map [4] { %i:int64 = neg(%x:int64) }
     gather(write %a:float32[4], read %i:int64[4])
     all_reduce(update %a:float32[4])
@@ -44,42 +44,42 @@ TEST_CASE("dead work is dropped, but no effect is") {
 }
 
 TEST_CASE("maps merge, and round where they stored") {
-  PassTest{fuse_maps}.turns(R"(%x = argument
+  PassTest{fuse_maps}.turns(R"(%x = external
     map [4, 8] { %a:bfloat16 = exp(%x:float32) }
     map [32] { %b:float32 = neg(%a:bfloat16) }
     map [4, 8] reduce [1] { row %y:float32{1, 0} = sum_of(%b:float32) }
     return %y:float32[4])",
-                            R"(%x = argument
+                            R"(%x = external
     map [4, 8] reduce [1] { row %y:float32{1, 0} = sum_of(neg(cast:bfloat16(exp(%x:float32)))) }
     return %y:float32[4])");
 }
 
 TEST_CASE("a map computes its input again where it cannot merge") {
-  PassTest{fuse_maps}.turns(R"(%x = argument
-    %bias = argument
+  PassTest{fuse_maps}.turns(R"(%x = external
+    %bias = external
     map [8] { %a:float32 = exp(%bias:float32) }
     map [4, 8] { %y:float32 = add(%x:float32, %a:float32{0, 1}) }
     return %y:float32[4, 8])",
-                            R"(%x = argument
-    %bias = argument
+                            R"(%x = external
+    %bias = external
     map [4, 8] { %y:float32 = add(%x:float32, exp(%bias:float32{0, 1})) }
     return %y:float32[4, 8])");
 }
 
 TEST_CASE("maps stay apart if something in between changes what they read") {
   const PassTest test{fuse_maps};
-  test.leaves(R"(%x = argument
+  test.leaves(R"(%x = external
     map [4] { %a:float32 = exp(%x:float32) }
     work(update %x:float32[4])
     map [4] { %y:float32 = add(%a:float32, %x:float32) }
     return %y:float32[4])");
-  test.turns(R"(%x = argument
+  test.turns(R"(%x = external
     %s = external
     map [4] { %a:float32 = exp(%x:float32) }
     read_scalar(read %s:float32[]; $0)
     map [4] { %y:float32 = mul(%a:float32, $0:float32) }
     return %y:float32[4])",
-             R"(%x = argument
+             R"(%x = external
     %s = external
     read_scalar(read %s:float32[]; $0)
     map [4] { %y:float32 = mul(exp(%x:float32), $0:float32) }
@@ -88,11 +88,11 @@ TEST_CASE("maps stay apart if something in between changes what they read") {
 
 TEST_CASE("fusion loses no part of a range check, and moves none past another effect") {
   const PassTest test{fuse_maps};
-  test.leaves(R"(%x = argument
+  test.leaves(R"(%x = external
     map [4] { %a:int64 = where(index_in_range(%x:int64, 10:int64), %x:int64, 0:int64) }
     map [2] { %y:int64 = %a:int64 }
     return %y:int64[2])");
-  test.leaves(R"(%x = argument
+  test.leaves(R"(%x = external
     map [4] { %a:int64 = where(index_in_range(%x:int64, 10:int64), %x:int64, 0:int64) }
     all_reduce(write %b:int64[4])
     map [4] { %y:int64 = add(%a:int64, %b:int64) }
@@ -101,12 +101,12 @@ TEST_CASE("fusion loses no part of a range check, and moves none past another ef
 
 TEST_CASE("a tensor that is only tested becomes bits, if threads get whole bytes") {
   const PassTest test{pack_masks};
-  constexpr std::string_view relu_and_gradient = R"(%x = argument
+  constexpr std::string_view relu_and_gradient = R"(%x = external
     map [{0}] {{ %y:float32 = relu(%x:float32) }}
     work(write %g:float32[{0}], read %y:float32[{0}])
     map [{0}] {{ %dx:float32 = where(le(%y:float32, 0:float32), 0:float32, %g:float32) }}
     return %dx:float32[{0}])";
-  test.turns(fmt::format(relu_and_gradient, 64), R"(%x = argument
+  test.turns(fmt::format(relu_and_gradient, 64), R"(%x = external
     map [64] {
       y = relu(%x:float32)
       %y:float32 = y

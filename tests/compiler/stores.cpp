@@ -12,7 +12,7 @@ namespace {
 
 /// A program that starts with a product and its bias into `result`, and goes on with `rest`.
 std::string product(std::string_view dtype, std::string_view result, std::string_view rest) {
-  return fmt::format(R"(%x = argument
+  return fmt::format(R"(%x = external
     %w = external
     %b = external
     gemm({1}{0}[4, 8], read %x:{0}[4, 16], read %w:{0}[16, 8], read %b:{0}[8], none)

@@ -7,8 +7,8 @@ using testing::test_cores;
 TEST_CASE("a printed program parses to one that prints alike") {
   constexpr std::string_view text = R"(%0 = external cuda:0 2048 volatile
 %1 = mirror cuda:0 1024
-%2 = constant cpu 8
-%3 = argument cuda:0 512
+%2 = external cpu 8
+%3 = external cuda:0 512
 %4 = temporary cuda:0 288
 %5 = gradient cuda:0 16
 %6 = temporary cuda:0 8
@@ -39,7 +39,7 @@ return %5:float32[4], none
 
 TEST_CASE("the parser names the line of a mistake") {
   const auto parse = [](const std::string& line) {
-    return parse_program("%x = argument\n" + line + "\nreturn", test_cores());
+    return parse_program("%x = external\n" + line + "\nreturn", test_cores());
   };
   CHECK_REFUSES(parse("conv(read %x:float32[4])"), "line 2", "no core \"conv\"");
   CHECK_REFUSES(parse("work(read %x:float33[4])"), "line 2", "no dtype");
@@ -52,18 +52,17 @@ TEST_CASE("the parser names the line of a mistake") {
 
 TEST_CASE("the verifier finds a program that breaks a rule") {
   const auto check = [](const std::string& nodes) {
-    verify(parse_program("%x = argument cpu 16\n%c = constant cpu 16\n" + nodes + "\nreturn", test_cores()), "a test");
+    verify(parse_program("%x = external cpu 16\n" + nodes + "\nreturn", test_cores()), "a test");
   };
   CHECK_NOTHROW(check("map [4] { %y:float32 = %x:float32 }"));
   CHECK_REFUSES(check("map [5] { %y:float32 = %x:float32 }"), "after a test", "past its buffer");
   CHECK_REFUSES(check("map [4] { %y:float32 = %t:float32 }"), "read before it is written");
-  CHECK_REFUSES(check("map [4] { %c:float32 = %x:float32 }"), "constant");
   CHECK_REFUSES(check("map [2, 2] { %y:float32{1, 1} = %x:float32 }"), "share memory");
   CHECK_REFUSES(check("map [2, 2] reduce [1] { row %y:float32 = sum_of(%x:float32) }"), "for each row");
   CHECK_REFUSES(check("work(read %x:float32[4]) store 0 { %y:float32 = result }"), "no result");
   CHECK_REFUSES(check("work(internal float32[4]) store 0 { %y:float32 = sum_of(result) }"), "not elementwise");
 
-  Program mistyped = parse_program("%x = argument\nmap [4] { %y:float32 = neg(%x:float32) }\nreturn");
+  Program mistyped = parse_program("%x = external\nmap [4] { %y:float32 = neg(%x:float32) }\nreturn");
   mistyped.nodes[0].map.graph.add({.op = Op::exp, .arguments = {0, no_term, no_term}, .type = float64});
   CHECK_REFUSES(verify(mistyped, "a test"), "wrong type");
 }

@@ -57,14 +57,14 @@ DEVICE_TEST("out of memory says what was asked for and what is held, and a small
 DEVICE_TEST("running out of memory anywhere in a step, eager, recorded or replayed, leaks nothing and loses no step") {
   use_deterministic_algorithms(true);
   const Tensor images = rand({8, 1, 8, 8});
-  const auto weights_after = [&](const auto& five_steps) {
+  const auto weights_after = [&](const auto& six_steps) {
     manual_seed(1);
     Training train;
-    five_steps(train);
+    six_steps(train);
     return train.model.parameters()[0].detach().clone();
   };
   const Tensor expected = weights_after([&](Training& train) {
-    for (int i = 0; i < 5; ++i) train(images);
+    for (int i = 0; i < 6; ++i) train(images);
   });
 
   for (const int64_t recordings : {0, 1}) {
@@ -73,11 +73,28 @@ DEVICE_TEST("running out of memory anywhere in a step, eager, recorded or replay
     const auto with_failures = [&](Training& train) {
       auto step = capture([&](const Tensor& x) { return train(x); }, {.max_recordings = recordings, .fuse = false});
       CHECK(failures_before(5, step, images) > 50);
+      step(images);  // Where there was no room for the arena, the calls ran unfused.
       CHECK_EQ(step.replays() > 0, recordings > 0);
     };
     CHECK_CLOSE(weights_after(with_failures), expected, 0);
     CHECK_EQ(memory_stats().allocated, allocated);
   }
+}
+
+DEVICE_TEST("an optimizer's state is made again if a captured step ran out of memory for it") {
+  const Tensor weight = zeros({1 << 18}, {.requires_grad = true});
+  optim::Adam optimizer({weight}, {.lr = 1});
+  auto step = capture([&](bool trains) {
+    optimizer.zero_grad();
+    weight.sum().backward();
+    if (trains) optimizer.step();
+  });
+  step(false);
+  set_memory_limit(memory_stats().allocated + (1 << 19));
+  CHECK_THROWS_AS(step(true), OutOfMemory);
+  set_memory_limit({});
+  step(true);
+  CHECK_VALUES(weight.mean(), {-1});
 }
 
 }  // namespace reel::testing

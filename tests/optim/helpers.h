@@ -35,6 +35,7 @@ inline bool same_state(const StateDict& a, const StateDict& b) {
 struct StepLog : LaunchLog {
   std::vector<std::string> host_effects;
   void on_host_effect(std::string_view what, std::string_view /*remedy*/) override { host_effects.emplace_back(what); }
+  void on_host_write(std::string_view what) override { host_effects.emplace_back(what); }
 };
 
 }  // namespace reel::testing

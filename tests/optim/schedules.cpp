@@ -66,7 +66,7 @@ TEST_CASE("schedules chain, and respect a rate set by hand") {
   StepLog log;
   warm_up.step();
   decay.step();
-  CHECK_EQ(std::ranges::count(log.host_effects, "a schedule's step"), 2);
+  CHECK_EQ(std::ranges::count(log.host_effects, "steps a schedule"), 2);
   CHECK(optimizer.param_groups()[0].lr() == doctest::Approx(0.1));
   optimizer.param_groups()[0].set_lr(7);
   decay.step();

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "reel/backend/cpu/parallel.h"
+#include "reel/backend/cpu/scratch.h"
 #include "reel/compiler/select/kernel.h"
 #include "reel/ops/conv/cpu/tiling.h"
 #include "reel/ops/conv/primitive.h"
@@ -19,19 +20,6 @@ template <class Container>
 int64_t count_of(const Container& container) {
   return static_cast<int64_t>(container.size());
 }
-
-/// One thread's zeroed memory, aligned so that no vector straddles two cache lines.
-template <class T>
-class Scratch {
- public:
-  explicit Scratch(int64_t count) : memory_(static_cast<size_t>(count) + line / sizeof(T)) {}
-
-  T* data() { return memory_.data() + (line - reinterpret_cast<uintptr_t>(memory_.data()) % line) / sizeof(T); }
-
- private:
-  static constexpr size_t line = 64;
-  std::vector<T> memory_;
-};
 
 /// Splits the items [begin, end), numbered as [part, group, panel], into runs of panels that share a patch.
 template <class Body>
@@ -73,9 +61,9 @@ struct Passes {
   void correlate(const T* source, const T* filter, const T* bias, T* target, T* workspace) const {
     pack_filter(filter, workspace);
     parallel_for(tiling.tiles() * filter_panels, tile_cost, [&](int64_t begin, int64_t end) {
-      Scratch<T> patch(tiling.patch_elements());
-      Scratch<T> sums(positions * width);
-      Scratch<T> start(width);
+      const Scratch<T> patch(tiling.patch_elements());
+      const Scratch<T> sums(positions * width);
+      const Scratch<T> start(width);
       for_each_run(tiling, begin, end, [&](int64_t tile, int64_t group, int64_t first, int64_t last) {
         tiling.load_patch(source, tile, group, patch.data());
         for (int64_t panel = first; panel < last; ++panel) {
@@ -100,8 +88,8 @@ struct Passes {
   void sum_filter_gradient(const T* source, const T* gradient, T* partial_sums) const {
     const int64_t count = shares();
     parallel_for(count * filter_panels, tile_cost * (tiling.tiles() / count), [&](int64_t begin, int64_t end) {
-      Scratch<T> patch(tiling.patch_elements());
-      Scratch<T> packed(positions * width);
+      const Scratch<T> patch(tiling.patch_elements());
+      const Scratch<T> packed(positions * width);
       std::fill(partial_sums + begin * panel_elements, partial_sums + end * panel_elements, T{0});
       for_each_run(tiling, begin, end, [&](int64_t share, int64_t group, int64_t first, int64_t last) {
         for (int64_t tile = share * tiling.tiles() / count; tile < (share + 1) * tiling.tiles() / count; ++tile) {

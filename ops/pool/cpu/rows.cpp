@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "reel/backend/cpu/parallel.h"
+#include "reel/backend/cpu/scratch.h"
 #include "reel/compiler/select/kernel.h"
 #include "reel/ops/pool/primitive.h"
 
@@ -121,7 +122,7 @@ struct RowPool {
 REEL_VECTORIZED void max_rows(const RowPool& pool, const float* input, float* output, uint8_t* codes, int64_t begin,
                               int64_t end) {
   const int64_t length = pool.row_length();
-  std::vector<int32_t> scratch(static_cast<size_t>(length));
+  const cpu::Scratch<int32_t> scratch(length);
   int32_t* winners = scratch.data();
   for (int64_t number = begin; number < end; ++number) {
     float* best = output + number * length;
@@ -167,7 +168,7 @@ REEL_VECTORIZED void average_rows(const RowPool& pool, const float* input, float
 
 REEL_VECTORIZED void average_backward_rows(const RowPool& pool, const float* gradient, float* result, int64_t begin,
                                            int64_t end) {
-  std::vector<float> scratch(static_cast<size_t>(pool.row_length()));
+  const cpu::Scratch<float> scratch(pool.row_length());
   float* shares = scratch.data();
   for (int64_t number = begin; number < end; ++number) {
     const RowPool::Row row = pool.locate(number);
