@@ -3,77 +3,94 @@
 #include "reel/autograd/apply.h"
 #include "reel/autograd/views.h"
 #include "reel/ops/operands.h"
+#include "reel/ops/reduce/moments.h"
 
 namespace reel::detail {
 namespace {
 
-struct Moments {
-  Value mean;
-  Value variance;
-};
+/// The median of three samples of a row is within a few deviations of its mean, and a lone outlier cannot move it.
+Value median(Value a, Value b, Value c) { return maximum(minimum(a, b), minimum(maximum(a, b), c)); }
 
-Moments two_pass_moments(Value x, Value count) {
-  const Value mean = sum_of(x) / count;
-  return {mean, sum_of(square(x - mean)) / count};
+Moments mean_square(Value x, Value count) { return {{0.0, 0.0}, sum_of(square(x)) / count}; }
+
+/// Whether the mean is computed from the input, and so has a residual.
+bool finds_mean(Statistics statistics) {
+  return statistics == Statistics::two_pass || statistics == Statistics::one_pass;
 }
 
-/// E[d²] - E[d]² cancels unless d is centred, so d is measured from the median of three samples of the row. That is
-/// within a few deviations of the mean however large the mean is, and a lone outlier cannot move it.
-Moments one_pass_moments(Value x, Value count, Value a, Value b, Value c) {
-  const Value origin = maximum(minimum(a, b), minimum(maximum(a, b), c));
-  const Value offset = sum_of(x - origin) / count;
-  return {origin + offset, maximum(sum_of(square(x - origin)) / count - square(offset), 0)};
+Value deviation(Statistics statistics, Value x, const Mean& mean) {
+  return finds_mean(statistics) ? mean.deviation(x) : x - mean.rounded;
 }
 
-Moments mean_square(Value x, Value count) { return {0.0, sum_of(square(x)) / count}; }
-
-Formula forward_formula(const char* name, Statistics statistics) {
-  return {name, [statistics](Value x, Value weight, Value bias, Value eps, Value count, Value old_mean,
-                             Value old_variance, Value momentum, Value batches, Value a, Value b, Value c) {
-            Moments found{old_mean, old_variance};
+Formula forward_formula(const char* name, Statistics statistics, bool parameters_per_row) {
+  return {name, [=](Value x, Value weight, Value bias, Value eps, Value count, Value old_mean, Value old_variance,
+                    Value momentum, Value batches, Value a, Value b, Value c) {
+            Moments found{{old_mean, 0.0}, old_variance};
             if (statistics == Statistics::two_pass) found = two_pass_moments(x, count);
-            if (statistics == Statistics::one_pass) found = one_pass_moments(x, count, a, b, c);
+            if (statistics == Statistics::one_pass) found = moments_about(median(a, b, c), x, count);
             if (statistics == Statistics::mean_square) found = mean_square(x, count);
+            const Mean& mean = found.mean;
             const Value scale = rsqrt(found.variance + eps);
+            const Value slope = scale * weight;
             const Value share = momentum / (batches + 1);
-            return Values{(x - found.mean) * (scale * weight) + bias, found.mean, scale,
-                          (1 - share) * old_mean + share * found.mean,
+            // A bias that is per row takes in the residual, which then costs the elements nothing.
+            return Values{parameters_per_row && finds_mean(statistics)
+                              ? (x - mean.rounded) * slope + (bias - mean.residual * slope)
+                              : deviation(statistics, x, mean) * slope + bias,
+                          mean.rounded,
+                          scale,
+                          mean.residual,
+                          (1 - share) * old_mean + share * mean.rounded,
                           (1 - share) * old_variance + share * found.variance * (count / (count - 1))};
           }};
 }
 
-/// The gradient of x, given that of (x - mean) * scale * factor, where `factor` is the same along a row. All that is
-/// per row is multiplied out first, which leaves each element few values to load.
-Value input_gradient(Statistics statistics, Value centred, Value grad, Value scale, Value count, Value factor = 1) {
-  const Value slope = scale * factor;
-  if (statistics == Statistics::running) return grad * slope;
-  const Value projected = grad * slope - centred * (slope * scale * (scale * sum_of(grad * centred) / count));
-  return statistics == Statistics::mean_square ? projected : projected - slope * sum_of(grad) / count;
+/// The sum of grad * (x - mean) over a row.
+Value covariation(Statistics statistics, Value x, const Mean& mean, Value grad) {
+  const Value sum = sum_of(grad * (x - mean.rounded));
+  return finds_mean(statistics) ? sum - mean.residual * sum_of(grad) : sum;
 }
 
-Values parameter_gradients(Value x, Value grad, Value mean, Value scale) {
-  return {sum_of(grad * ((x - mean) * scale)), sum_of(grad)};
+/// The gradient of x, given that of (x - mean) * scale * factor, where `factor` is the same along a row. All that is
+/// per row is multiplied out first, which leaves each element few values to load.
+Value input_gradient(Statistics statistics, Value x, const Mean& mean, Value grad, Value scale, Value count,
+                     Value factor = 1) {
+  const Value slope = scale * factor;
+  if (statistics == Statistics::running) return grad * slope;
+  const Value projection = slope * scale * (scale * covariation(statistics, x, mean, grad) / count);
+  const Value projected = grad * slope - (x - mean.rounded) * projection;
+  if (statistics == Statistics::mean_square) return projected;
+  return projected - (slope * sum_of(grad) / count - mean.residual * projection);
 }
 
 Formula backward_formula(const char* name, Statistics statistics, bool parameters_per_row) {
-  return {name, [=](Value x, Value grad, Value weight, Value mean, Value scale, Value count) -> Values {
-            const Value centred = x - mean;
-            if (!parameters_per_row) return {input_gradient(statistics, centred, grad * weight, scale, count)};
+  return {name,
+          [=](Value x, Value grad, Value weight, Value rounded, Value residual, Value scale, Value count) -> Values {
+            const Mean mean{rounded, residual};
+            if (!parameters_per_row) return {input_gradient(statistics, x, mean, grad * weight, scale, count)};
             // The weight comes out of the sums, which are then the parameters' gradients too.
-            return {input_gradient(statistics, centred, grad, scale, count, weight), sum_of(grad * centred) * scale,
-                    sum_of(grad)};
+            return {input_gradient(statistics, x, mean, grad, scale, count, weight),
+                    covariation(statistics, x, mean, grad) * scale, sum_of(grad)};
+          }};
+}
+
+Formula parameter_backward_formula(const char* name, Statistics statistics) {
+  return {name, [statistics](Value x, Value grad, Value rounded, Value residual, Value scale) {
+            return Values{sum_of(grad * (deviation(statistics, x, {rounded, residual}) * scale)), sum_of(grad)};
           }};
 }
 
 Formula recorded_backward_formula(const char* name, Statistics statistics) {
-  return {name, [statistics](Value x, Value grad, Value weight, Value mean, Value scale, Value count, Value eps) {
+  return {name, [statistics](Value x, Value grad, Value weight, Value rounded, Value residual, Value scale, Value count,
+                             Value eps) {
+            Mean mean{rounded, residual};
             if (statistics != Statistics::running) {
-              const Moments found =
-                  statistics == Statistics::mean_square ? mean_square(x, count) : two_pass_moments(x, count);
+              const Moments found = finds_mean(statistics) ? two_pass_moments(x, count) : mean_square(x, count);
               mean = found.mean;
               scale = rsqrt(found.variance + eps);
             }
-            return Values{input_gradient(statistics, x - mean, grad * weight, scale, count), grad * (x - mean) * scale};
+            return Values{input_gradient(statistics, x, mean, grad * weight, scale, count),
+                          grad * deviation(statistics, x, mean) * scale};
           }};
 }
 
@@ -91,7 +108,8 @@ Tensor sample_of_rows(const Tensor& x, const Dims& over, int64_t quarters) {
   return alias(x, std::move(layout));
 }
 
-/// Computes those of the output, the mean and the scale that are defined, and updates the running statistics.
+/// Computes those of the output, the mean, the scale and the mean's residual that are defined, and updates the running
+/// statistics.
 void run_forward(const Normalization& norm, const Tensor& input, const Tensor& weight, const Tensor& bias,
                  const RunningStatistics& running, TensorList results) {
   const Statistics statistics = norm.formulas->statistics;
@@ -121,7 +139,8 @@ autograd::Grads backward(const Normalization& norm, const autograd::Backward& pa
   const Tensor weight = viewed(pass.saved(1), norm.parameters);
   const Tensor mean = pass.saved(2);
   const Tensor scale = pass.saved(3);
-  Inputs inputs{x, grad, or_number(weight, 1), or_number(mean, 0), scale, row_length(norm)};
+  const Tensor residual = pass.saved(4);
+  Inputs inputs{x, grad, or_number(weight, 1), or_number(mean, 0), or_number(residual, 0), scale, row_length(norm)};
   Evaluation how{.dtype = norm.dtype, .over = norm.over};
   autograd::Grads grads(3, Tensor());
 
@@ -158,7 +177,8 @@ autograd::Grads backward(const Normalization& norm, const autograd::Backward& pa
     for (size_t dim = 0; dim < norm.parameters.size(); ++dim) {
       if (norm.parameters[dim] == 1) how.over.push_back(static_cast<int64_t>(dim));
     }
-    evaluate_into({weight_grad, bias_grad}, formulas.parameter_backward, {x, grad, or_number(mean, 0), scale}, how);
+    evaluate_into({weight_grad, bias_grad}, formulas.parameter_backward,
+                  {x, grad, or_number(mean, 0), or_number(residual, 0), scale}, how);
   }
   return grads;
 }
@@ -179,10 +199,9 @@ Tensor record_empty(const char* name, const TensorList& inputs, const Tensor& ou
 NormFormulas::NormFormulas(const char* name, const char* backward_name, Statistics source, bool parameters_per_row)
     : statistics(source),
       fuses_parameters(parameters_per_row),
-      forward(forward_formula(name, source)),
+      forward(forward_formula(name, source, parameters_per_row)),
       backward(backward_formula(backward_name, source, parameters_per_row)),
-      parameter_backward(backward_name, [](Value x, Value grad, Value mean,
-                                           Value scale) { return parameter_gradients(x, grad, mean, scale); }),
+      parameter_backward(parameter_backward_formula(backward_name, source)),
       recorded_backward(recorded_backward_formula(backward_name, source)) {}
 
 Tensor normalize_rows(const Normalization& norm, const Tensor& input, const Tensor& weight, const Tensor& bias,
@@ -199,12 +218,13 @@ Tensor normalize_rows(const Normalization& norm, const Tensor& input, const Tens
   };
   const Tensor mean = per_row(recorded && statistics != Statistics::mean_square);
   const Tensor scale = per_row(recorded);
+  const Tensor residual = per_row(recorded && finds_mean(statistics) && norm.kernels == nullptr);
   {
     const NoGrad no_grad;
     // With given statistics the work is plain elementwise. A per-row output would force it into a loop over each row.
     const bool is_given = statistics == Statistics::running;
-    if (is_given && recorded) run_forward(norm, input, {}, {}, running, {{}, mean, scale});
-    const TensorList results = is_given ? TensorList{output, {}, {}} : TensorList{output, mean, scale};
+    if (is_given && recorded) run_forward(norm, input, {}, {}, running, {{}, mean, scale, {}});
+    const TensorList results = is_given ? TensorList{output, {}, {}, {}} : TensorList{output, mean, scale, residual};
     if (norm.kernels == nullptr) {
       run_forward(norm, input, weight, bias, running, results);
     } else {
@@ -212,8 +232,9 @@ Tensor normalize_rows(const Normalization& norm, const Tensor& input, const Tens
     }
   }
   if (!recorded) return output;
-  return autograd::record({.name = name, .inputs = {input, weight, bias}, .saved = {input, weight, mean, scale}},
-                          output, [norm](const autograd::Backward& pass) { return backward(norm, pass); });
+  return autograd::record(
+      {.name = name, .inputs = {input, weight, bias}, .saved = {input, weight, mean, scale, residual}}, output,
+      [norm](const autograd::Backward& pass) { return backward(norm, pass); });
 }
 
 }  // namespace reel::detail

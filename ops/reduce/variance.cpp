@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reel/ops/reduce/moments.h"
 #include "reel/ops/reduce/reduce.h"
 #include "reel/ops/reduce/reduction.h"
 #include "reel/runtime/allocate.h"
@@ -13,36 +14,27 @@ using namespace detail;
 
 namespace {
 
-struct Moments {
-  Value mean;
-  Value squared_deviations;
-};
+Moments in_two_passes(Value x, Value /*first*/, Value count) { return two_pass_moments(x, count); }
 
-Moments in_two_passes(Value x, Value /*first*/, Value count) {
-  const Value mean = sum_of(x) / count;
-  return {mean, sum_of(square(x - mean))};
-}
-
-/// Sums of the distances from the row's first element. The subtraction of the two then cancels at most log2(count)
-/// bits, which float64 has to spare for float32 inputs.
+/// About the row's first element. That cancels at most log2(count) bits, which float64 has to spare for float32 inputs.
 Moments in_one_pass(Value x, Value first, Value count) {
-  const Value origin = cast(where(isinf(first), 0, first), float64);
-  const Value distance = cast(x, float64) - origin;
-  const Value total = sum_of(distance);
-  return {origin + total / count, relu(sum_of(square(distance)) - square(total) / count)};
+  const Moments wide = moments_about(cast(where(isinf(first), 0, first), float64), cast(x, float64), count);
+  const Value rounded = cast(wide.mean.rounded, float32);
+  return {{rounded, wide.mean.rounded - rounded}, wide.variance};
 }
 
-/// Gives the variance, or its root, and the mean, which spares the backward pass a reduction.
+/// Gives the variance, or its root, and the two parts of the mean, which spare the backward pass a reduction.
 Formula dispersion(const char* name, bool root, Moments (*moments_of)(Value, Value, Value)) {
   return {name,
           [=](Value x, Value first, Value count, Value freedom) {
-            const Moments moments = moments_of(x, first, count);
-            const Value variance = moments.squared_deviations / freedom;
-            return Values{root ? sqrt(variance) : variance, moments.mean};
+            const auto [mean, biased] = moments_of(x, first, count);
+            const Value variance = biased * (count / freedom);
+            return Values{root ? sqrt(variance) : variance, mean.rounded, mean.residual};
           },
-          [=](Value x, Value /*first*/, Value count, Value freedom, Value y, Value mean, Value grad, Value grad_mean) {
+          [=](Value x, Value /*first*/, Value count, Value freedom, Value y, Value rounded, Value residual, Value grad,
+              Value grad_mean, Value /*grad_residual*/) {
             const Value slope = root ? where(y == 0, 0, grad / where(y == 0, 1, y)) : 2 * grad;
-            return slope / freedom * (x - mean) + grad_mean / count;
+            return slope / freedom * Mean{rounded, residual}.deviation(x) + grad_mean / count;
           }};
 }
 
@@ -68,9 +60,9 @@ TensorList disperse(const Reduction& reduction, const Tensor& input, bool root, 
   const bool one_pass = input.dtype() != float64 && input.numel() > 0 && !stays_in_registers(input, reduction);
   const Tensor first = one_pass ? first_of_rows(input, reduction) : Tensor();
   const double freedom = std::max(0.0, static_cast<double>(reduction.count) - correction);
-  return apply_all(
-      formulas[root][one_pass], {input, one_pass ? Input(first) : Input(0), reduction.count, freedom},
-      {.dtype = input.dtype(), .over = reduction.over, .outputs = {{Per::row}, {Per::row, math_dtype(input.dtype())}}});
+  const Output wide{Per::row, math_dtype(input.dtype())};
+  return apply_all(formulas[root][one_pass], {input, one_pass ? Input(first) : Input(0), reduction.count, freedom},
+                   {.dtype = input.dtype(), .over = reduction.over, .outputs = {{Per::row}, wide, wide}});
 }
 
 /// The Euclidean norm of a row, whose gradient at 0 is 0.

@@ -132,6 +132,56 @@ DEVICE_TEST("one-pass statistics survive a large mean and an outlier anywhere") 
   }
 }
 
+namespace {
+
+/// Each op that subtracts a mean, for `x` of [4, 768] and a weight of [768].
+const std::pair<std::string, Tensor (*)(const Tensor&, const Tensor&)> centring_ops[] = {
+    {"layer_norm", [](const Tensor& x, const Tensor& w) { return layer_norm(x, {768}, w); }},
+    {"group_norm", [](const Tensor& x, const Tensor& w) { return group_norm(x, 2, w); }},
+    {"instance_norm",
+     [](const Tensor& x, const Tensor& w) { return instance_norm(x.unsqueeze(0), {}, {}, w.narrow(0, 0, 4)); }},
+    {"batch_norm",
+     [](const Tensor& x, const Tensor& w) {
+       return batch_norm(x.t(), {}, {}, w.narrow(0, 0, 4), {}, {.training = true});
+     }},
+    {"var", [](const Tensor& x, const Tensor& w) { return x.var(1) * w[0]; }},
+    {"std", [](const Tensor& x, const Tensor& w) { return x.std(1) * w[0]; }},
+    {"std of a long row", [](const Tensor& x, const Tensor& w) { return x.std() * w[0]; }}};
+
+}  // namespace
+
+DEVICE_TEST("a constant has no deviation from its mean") {
+  for (const auto& op : centring_ops) {
+    for (const DType dtype : {float32, float64, bfloat16}) {
+      for (const double value : {0.1, 100.1, -12345.678, 1.234567e7, 7.7e15}) {
+        INFO(op.first, " of ", value, " in ", to_string(dtype));
+        const Tensor y = op.second(full({4, 768}, value, {.dtype = dtype}), ones({768}, {.dtype = dtype}));
+        CHECK_CLOSE(y, zeros_like(y), 0);
+      }
+    }
+  }
+}
+
+DEVICE_TEST("deviations of a few bits keep their accuracy, and so do their gradients") {
+  const Tensor deviations = (randn({4, 768}) * 2).round();
+  const Tensor weight = (rand({768}) + 0.5).requires_grad_();
+  for (const auto& op : centring_ops) {
+    for (const bool create_graph : {false, true}) {
+      INFO(op.first, ", create_graph ", create_graph);
+      const auto results = [&](const Tensor& x) {
+        const Tensor y = op.second(x, weight);
+        const Tensor grad = (arange(y.numel()) % 7).view(y.shape());
+        TensorList all = autograd::grad({y}, {x, weight}, {.grad_outputs = {grad}, .create_graph = create_graph});
+        all.push_back(y);
+        return all;
+      };
+      const TensorList got = results((deviations + 1.234567e7).requires_grad_());
+      const TensorList want = results(deviations.clone().requires_grad_());
+      for (size_t i = 0; i < want.size(); ++i) CHECK_CLOSE(got[i], want[i], 2e-5);
+    }
+  }
+}
+
 DEVICE_TEST("norms keep the layout, and follow Autocast") {
   const Tensor x = randn({2, 4, 3, 3}, {.dtype = bfloat16}).to(channels_last).requires_grad_();
   const Tensor weight = ones({4});

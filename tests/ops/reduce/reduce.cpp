@@ -79,6 +79,15 @@ DEVICE_TEST("the variance of long rows survives a large mean and an outlier in f
   CHECK_VALUES(full({5000}, 0.1).var(), {0}, 0);
 }
 
+DEVICE_TEST("an infinite element leaves a mean, but no variance") {
+  for (const int64_t length : {4, 4000}) {
+    const Tensor x = ones({length});
+    x[1].fill_(INFINITY);
+    CHECK_VALUES(var_mean(x).var, {NAN});
+    CHECK_VALUES(var_mean(x).mean, {INFINITY});
+  }
+}
+
 DEVICE_TEST("the dtypes of results") {
   const Tensor bytes = full({300}, 200, {.dtype = uint8});
   CHECK_EQ(bytes.sum().item<int64_t>(), 60000);
