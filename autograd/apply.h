@@ -20,7 +20,7 @@ Tensor apply_in_place(const Tensor& target, const Formula& formula, const Inputs
 TensorList record_formula(TensorList results, const Formula& formula, const Inputs& inputs, const Evaluation& how = {});
 
 // The few ops that the tape itself needs.
-Tensor sum_of_two(const Tensor& a, const Tensor& b);
+Tensor sum_of_two(const Tensor& a, const Tensor& b, std::optional<DType> dtype = {});
 /// Not recorded.
 void add_into(const Tensor& total, const Tensor& addend);
 /// A copy with that dtype, on that device.

@@ -1,5 +1,6 @@
 #include "reel/autograd/apply.h"
 #include "reel/autograd/broadcast.h"
+#include "reel/autograd/copy_backward.h"
 #include "reel/compiler/expr/copy.h"
 
 namespace reel::detail {
@@ -12,7 +13,9 @@ const Formula& addition() {
 
 }  // namespace
 
-Tensor sum_of_two(const Tensor& a, const Tensor& b) { return apply(addition(), {a, b}); }
+Tensor sum_of_two(const Tensor& a, const Tensor& b, std::optional<DType> dtype) {
+  return apply(addition(), {a, b}, {.dtype = dtype});
+}
 
 void add_into(const Tensor& total, const Tensor& addend) { evaluate_into({total}, addition(), {total, addend}); }
 
@@ -21,8 +24,7 @@ Tensor converted(const Tensor& tensor, DType dtype, Device device) {
   Tensor copy = allocate(layout.shape, is_dense(layout) ? layout.strides : strides_like(layout.shape, layout.strides),
                          dtype, device);
   copy_into(copy, tensor);
-  return autograd::record({.name = "to", .inputs = {tensor}}, std::move(copy),
-                          [](const autograd::Backward& step) -> autograd::Grads { return {step.grad()}; });
+  return autograd::record({.name = "to", .inputs = {tensor}}, std::move(copy), CopyBackward());
 }
 
 Tensor sum_to(const Tensor& tensor, const Shape& shape, std::optional<DType> dtype) {

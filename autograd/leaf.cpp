@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "reel/autograd/apply.h"
+#include "reel/autograd/copy_backward.h"
 #include "reel/autograd/node.h"
 #include "reel/autograd/views.h"
 #include "reel/compiler/expr/copy.h"
@@ -45,8 +46,7 @@ bool fits(const Tensor& tensor, const Leaf& leaf) {
 Tensor fitted_copy(const Tensor& tensor, const Leaf& leaf) {
   Tensor copy = allocate(leaf.form.shape, leaf.strides, leaf.form.dtype, leaf.form.device);
   copy_into(copy, tensor);
-  return autograd::record({.name = "clone", .inputs = {tensor}}, std::move(copy),
-                          [](const autograd::Backward& step) -> autograd::Grads { return {step.grad()}; });
+  return autograd::record({.name = "clone", .inputs = {tensor}}, std::move(copy), CopyBackward());
 }
 
 TapeNode& node_requiring_grad(std::string_view op, const Tensor& tensor) {

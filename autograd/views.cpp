@@ -13,16 +13,6 @@ namespace {
 using autograd::Backward;
 using autograd::Grads;
 
-/// A tensor and a view of it, as layouts over a buffer that starts at the tensor's first element.
-struct Placement {
-  Placement(Layout outer, Layout inner) : whole(std::move(outer)), part(std::move(inner)) {
-    part.offset -= std::exchange(whole.offset, 0);
-  }
-
-  Layout whole;
-  Layout part;
-};
-
 Tensor buffer_for(const Placement& placement, const Tensor& model) {
   return allocate(placement.whole.shape, placement.whole.strides, model.dtype(), model.device());
 }
@@ -119,19 +109,30 @@ Grads write_backward(const Backward& step, const Placement& placement) {
   return {whole, written};
 }
 
-autograd::BackwardFunction view_backward(const Layout& source, const Layout& view) {
-  return [placement = Placement(source, view)](const Backward& step) -> Grads {
-    Tensor gradient = scatter_part(step.grad(), placement);
-    if (!may_overlap_itself(placement.whole)) return {gradient};
-    // Elements of the source that share an address share its gradient.
-    static const Formula share("share", [](Value total, Value sharers) { return total / sharers; });
-    const Tensor ones = allocate_like(gradient);
-    fill_with(ones, 1);
-    return {apply(share, {gradient, scatter_part(ones, {placement.whole, placement.whole})})};
-  };
+/// Adds `gradient` to the part of `total`, which first takes the strides of the whole if it lacks them.
+bool add_at(Tensor& total, const Tensor& gradient, const Placement& placement) {
+  if (!is_spare(total) || !same_strides(total.shape(), total.strides(), placement.whole.strides)) {
+    // Only a few parts this large fit in a tensor, so they are not worth losing a layout such as channels_last.
+    if (gradient.numel() > total.numel() / 8) return false;
+    Tensor copy = buffer_for(placement, total);
+    copy_into(copy, total);
+    total = std::move(copy);
+  }
+  add_overlapping(part_of(total, placement.part), gradient);
+  return true;
 }
 
 }  // namespace
+
+Grads ViewBackward::operator()(const Backward& step) const {
+  Tensor gradient = scatter_part(step.grad(), placement);
+  if (!may_overlap_itself(placement.whole)) return {gradient};
+  // Elements of the source that share an address share its gradient.
+  static const Formula share("share", [](Value total, Value sharers) { return total / sharers; });
+  const Tensor ones = allocate_like(gradient);
+  fill_with(ones, 1);
+  return {apply(share, {gradient, scatter_part(ones, {placement.whole, placement.whole})})};
+}
 
 bool is_recorded(std::initializer_list<std::reference_wrapper<const Tensor>> inputs) {
   return is_grad_enabled() && std::any_of(inputs.begin(), inputs.end(),
@@ -152,7 +153,7 @@ Tensor make_view(const Tensor& source, Layout layout) {
 Tensor strided_view(std::string_view name, const Tensor& source, Layout layout) {
   Tensor view = make_view(source, std::move(layout));
   if (!is_recorded({source})) return view;
-  autograd::BackwardFunction backward = view_backward(layout_of(source), layout_of(view));
+  autograd::BackwardFunction backward = ViewBackward{{layout_of(source), layout_of(view)}};
   return autograd::record({.name = name, .inputs = {source}}, std::move(view), std::move(backward));
 }
 
@@ -164,7 +165,7 @@ void renew_view_history(TensorImpl& view) {
   const GradMode recording(true);
   const Tensor results[] = {Tensor(&view)};
   const Ref<Entry> entry = make_entry({.name = "view", .inputs = {Tensor(view.base)}}, results,
-                                      view_backward(view.base->layout, view.layout));
+                                      ViewBackward{{view.base->layout, view.layout}});
   if (entry) entry->is_reusable = true;
   set_edge(view, {entry.get()});
 }
@@ -174,17 +175,17 @@ Grads PartBackward::operator()(const Backward& step) const {
   return {scatter_part(step.grad(), {{shape, contiguous_strides(shape)}, place})};
 }
 
-bool PartBackward::add_to(Tensor& total, const Tensor& gradient) const {
-  if (is_grad_enabled() || !total.defined() || total.dtype() != gradient.dtype()) return false;
-  if (!is_spare(total) || !total.is_contiguous()) {
-    // Only a few parts this large fit in a tensor, so they are not worth losing a layout such as channels_last.
-    if (gradient.numel() > total.numel() / 8) return false;
-    Tensor copy = allocate(total.shape(), total.dtype(), total.device());
-    copy_into(copy, total);
-    total = std::move(copy);
+bool PartBackward::add_to(Tensor& total, const Tensor& gradient, const ViewBackward* through) const {
+  if (is_grad_enabled() || !total.defined()) return false;
+  if (through != nullptr) {
+    Placement in_base = through->placement;
+    in_base.part = {actual.part.shape, actual.part.strides, in_base.part.offset + actual.part.offset,
+                    actual.part.dtype};
+    return is_dense(in_base.whole) && add_at(total, gradient, in_base);
   }
-  add_overlapping(part_of(total, place), gradient);
-  return true;
+  // The backward pass of a write needs the input's own strides, so a loop of reads and writes must settle on those.
+  if (is_dense(actual.whole) && !(is_spare(total) && total.is_contiguous())) return add_at(total, gradient, actual);
+  return add_at(total, gradient, {{total.shape(), contiguous_strides(total.shape())}, place});
 }
 
 void check_writable(std::string_view op, const Tensor& target, bool sources_require_grad) {

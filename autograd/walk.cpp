@@ -6,6 +6,7 @@
 #include "reel/autograd/anomaly_check.h"
 #include "reel/autograd/apply.h"
 #include "reel/autograd/backward.h"
+#include "reel/autograd/copy_backward.h"
 #include "reel/autograd/listener.h"
 #include "reel/autograd/region.h"
 #include "reel/autograd/views.h"
@@ -42,7 +43,9 @@ void add_to(Tensor& total, Tensor addend) {
     total = std::move(addend);
     return;
   }
-  const auto can_hold_sum = [](const Tensor& tensor) { return is_spare(tensor) && is_dense(layout_of(tensor)); };
+  const auto can_hold_sum = [dtype = total.dtype()](const Tensor& tensor) {
+    return tensor.dtype() == dtype && is_spare(tensor) && is_dense(layout_of(tensor));
+  };
   if (!can_hold_sum(total)) std::swap(total, addend);
   if (can_hold_sum(total)) {
     add_into(total, addend);
@@ -50,6 +53,63 @@ void add_to(Tensor& total, Tensor addend) {
     total = sum_of_two(total, addend);
   }
 }
+
+/// Whether `node` casts float32 or float64, as Autocast does to a weight, and so has use for a float32 gradient.
+bool casts_full_precision(const TapeNode& node) {
+  if (node.is_leaf) return false;
+  const auto& entry = static_cast<const Entry&>(node);
+  return entry.backward.target<CopyBackward>() != nullptr && !is_half(entry.inputs[0].form.dtype);
+}
+
+DType gradient_dtype(const TapeNode& node, size_t output) {
+  return node.is_leaf ? static_cast<const Leaf&>(node).form.dtype
+                      : static_cast<const Entry&>(node).outputs[output].dtype;
+}
+
+/// A node that awaits its visit, with the sum of each output's gradients so far.
+struct Pending {
+  /// A half-precision sum stops growing, at 256 times an addend in bfloat16, so after this many additions it goes on
+  /// in float32. The few that a residual branch takes are not worth the bytes.
+  static constexpr uint8_t most_half_additions = 3;
+
+  /// Counts an addition to a sum in half precision. Returns whether the sum must be float32 from now on.
+  bool outgrows_half(size_t output) {
+    if (half_additions.size() <= output) half_additions.resize(output + 1, 0);
+    return ++half_additions[output] > most_half_additions;
+  }
+
+  void add(size_t output, Tensor gradient) {
+    if (grads.size() <= output) grads.resize(output + 1);
+    Tensor& total = grads[output];
+    if (total.defined() && is_half(total.dtype()) && (outgrows_half(output) || casts_full_precision(*node))) {
+      total = sum_of_two(total, gradient, float32);
+    } else {
+      add_to(total, std::move(gradient));
+    }
+  }
+
+  /// Adds the gradient of a part of an output, at the cost of that part. False if that is not possible.
+  bool add_part(size_t output, const PartBackward& part, const Tensor& gradient, const ViewBackward* through) {
+    if (output >= grads.size() || !grads[output].defined()) return false;
+    Tensor& total = grads[output];
+    // Parts rarely overlap, so only a sum that would be converted anyway is widened.
+    if (is_half(total.dtype()) && casts_full_precision(*node) && outgrows_half(output))
+      total = converted(total, float32, total.device());
+    return part.add_to(total, gradient, through);
+  }
+
+  /// Gives the sums that went on in float32 their own dtypes.
+  void round_sums() {
+    for (size_t i = 0; i < half_additions.size(); ++i) {
+      if (half_additions[i] > 0 && grads[i].dtype() != gradient_dtype(*node, i))
+        grads[i] = converted(grads[i], gradient_dtype(*node, i), grads[i].device());
+    }
+  }
+
+  Ref<TapeNode> node;
+  Grads grads;
+  SmallVector<uint8_t, 8> half_additions;
+};
 
 /// Gives `results` a history that depends on all that `entry` and `grads` do, and that throws if a backward pass
 /// reaches it.
@@ -89,6 +149,7 @@ class Walk {
     while (!frontier_.empty()) {
       Pending pending = take_next();
       TapeNode& node = *pending.node;
+      if (!pending.half_additions.empty() && (is_watched(node) || !casts_full_precision(node))) pending.round_sums();
       if (!node.hooks.empty()) run_hooks(node, pending.grads);
       if (has_targets_) collect(node, pending.grads);
       if (!node.is_leaf) {
@@ -106,11 +167,6 @@ class Walk {
   [[nodiscard]] bool reaches(size_t index) const { return wanted_.contains(target_nodes_[index]); }
 
  private:
-  struct Pending {
-    Ref<TapeNode> node;
-    Grads grads;
-  };
-
   void attach_listeners() {
     std::vector<const TapeNode*> unexplored;
     for (const auto& [sequence, pending] : frontier_) unexplored.push_back(pending.node.get());
@@ -217,9 +273,7 @@ class Walk {
     if (!pending.node) pending.node = node_of(edge);
     if (!followers_.empty() && pending.node->is_leaf && --awaited_[pending.node.get()] == 0)
       complete_leaves_.push_back(pending.node->sequence);
-    if (!gradient.defined()) return;
-    if (pending.grads.size() <= edge.output) pending.grads.resize(edge.output + 1);
-    add_to(pending.grads[edge.output], std::move(gradient));
+    if (gradient.defined()) pending.add(edge.output, std::move(gradient));
   }
 
   void run_hooks(const TapeNode& node, Grads& grads) const {
@@ -250,14 +304,25 @@ class Walk {
     }
   }
 
+  /// Whether the user gets to see the node's gradient.
+  [[nodiscard]] bool is_watched(const TapeNode& node) const { return !node.hooks.empty() || targets_.contains(&node); }
+
   /// Whether `entry` is a view whose gradient went straight into the one that its input already has.
   bool adds_in_place(const Entry& entry, const Grads& grads) {
     const auto* part = entry.inputs.size() == 1 ? entry.backward.target<PartBackward>() : nullptr;
     if (part == nullptr) return false;
-    const Edge& edge = entry.inputs[0].edge;
-    const auto pending = frontier_.find(node_of(edge)->sequence);
-    return pending != frontier_.end() && edge.output < pending->second.grads.size() &&
-           part->add_to(pending->second.grads[edge.output], grads[0]);
+    const auto add_to_pending = [&](const Edge& edge, const ViewBackward* through) {
+      const auto pending = frontier_.find(node_of(edge)->sequence);
+      return pending != frontier_.end() && pending->second.add_part(edge.output, *part, grads[0], through);
+    };
+    if (add_to_pending(entry.inputs[0].edge, nullptr)) return true;
+
+    // A view gets a new entry after each write to its base, so each of those would spread one part over the whole.
+    const TapeNode& input = *node_of(entry.inputs[0].edge);
+    if (input.is_leaf || is_watched(input)) return false;
+    const auto& view = static_cast<const Entry&>(input);
+    const auto* through = view.backward.target<ViewBackward>();
+    return through != nullptr && add_to_pending(view.inputs[0].edge, through);
   }
 
   void visit(Entry& entry, Grads& grads) {

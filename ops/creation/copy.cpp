@@ -1,6 +1,7 @@
 // Copies between dtypes, devices and layouts, and writes that replace all of a tensor.
 #include "reel/compiler/expr/copy.h"
 
+#include "reel/autograd/copy_backward.h"
 #include "reel/autograd/views.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/creation/factory.h"
@@ -14,19 +15,22 @@ using autograd::Grads;
 
 namespace {
 
-/// The tape itself takes the gradient back to the source's shape, dtype and device.
-Grads pass_through(const Backward& backward) { return {backward.grad()}; }
-
 Tensor copied(std::string_view op, const Tensor& source, Tensor result) {
   copy_into(result, source);
   if (!result.is_floating_point() || !is_recorded({source})) return result;
-  return autograd::record({.name = op, .inputs = {source}}, std::move(result), pass_through);
+  return autograd::record({.name = op, .inputs = {source}}, std::move(result), CopyBackward());
 }
 
 Tensor in_format(std::string_view op, const Tensor& tensor, MemoryFormat format) {
   check_defined(op, "the tensor", tensor);
   if (tensor.is_contiguous(format)) return tensor;
   return copied(op, tensor, uninitialized_like(op, tensor, {.memory_format = format}));
+}
+
+/// The gradient of values that were overwritten. A view's is left undefined, which counts as zeros and spares its base
+/// a pass: the base's own gradient goes through the write.
+Tensor overwritten_gradient(const Backward& backward, bool is_view) {
+  return is_view ? Tensor() : zeros_like(backward.grad());
 }
 
 Tensor overwritten(std::string_view op, const Tensor& target, Scalar value) {
@@ -36,7 +40,9 @@ Tensor overwritten(std::string_view op, const Tensor& target, Scalar value) {
   fill_with(target, value);
   if (is_recorded({target})) {
     record_in_place({.name = op, .inputs = {target}}, target,
-                    [](const Backward& backward) { return Grads{zeros_like(backward.grad())}; });
+                    [is_view = static_cast<bool>(target.impl().base)](const Backward& backward) {
+                      return Grads{overwritten_gradient(backward, is_view)};
+                    });
   }
   return target;
 }
@@ -94,9 +100,11 @@ Tensor Tensor::copy_(const Tensor& source) const& {
   check_writable("copy_", *this, differentiable && source.requires_grad());
   copy_into(*this, source);
   if (differentiable && is_recorded({source, *this})) {
-    record_in_place({.name = "copy_", .inputs = {source, *this}}, *this, [](const Backward& backward) {
-      return Grads{backward.grad(), backward.needs_grad(1) ? zeros_like(backward.grad()) : Tensor()};
-    });
+    record_in_place({.name = "copy_", .inputs = {source, *this}}, *this,
+                    [is_view = static_cast<bool>(impl().base)](const Backward& backward) {
+                      return Grads{backward.grad(),
+                                   backward.needs_grad(1) ? overwritten_gradient(backward, is_view) : Tensor()};
+                    });
   }
   return *this;
 }

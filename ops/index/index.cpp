@@ -120,8 +120,8 @@ Viewed apply_basic(const char* op, const Tensor& input, Indices indices) {
   Tensor view = make_view(input, std::move(viewer.view));
   if (is_recorded({input})) {
     const Layout dense{input.shape(), contiguous_strides(input.shape()), 0, input.dtype()};
-    view = autograd::record({.name = op, .inputs = {input}}, std::move(view),
-                            PartBackward{Viewer(op, dense, indices).view});
+    PartBackward backward{Viewer(op, dense, indices).view, {layout_of(input), layout_of(view)}};
+    view = autograd::record({.name = op, .inputs = {input}}, std::move(view), std::move(backward));
   }
   return {std::move(view), std::move(viewer.tensor_indices)};
 }

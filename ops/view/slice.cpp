@@ -39,9 +39,9 @@ template <class Take>
 Tensor taken(std::string_view op, const Tensor& input, const Take& take) {
   Tensor result = make_view(input, take(layout_of(input)));
   if (!is_recorded({input})) return result;
-  return autograd::record(
-      {.name = op, .inputs = {input}}, std::move(result),
-      PartBackward{take(Layout{input.shape(), contiguous_strides(input.shape()), 0, input.dtype()})});
+  PartBackward backward{take(Layout{input.shape(), contiguous_strides(input.shape()), 0, input.dtype()}),
+                        {layout_of(input), layout_of(result)}};
+  return autograd::record({.name = op, .inputs = {input}}, std::move(result), std::move(backward));
 }
 
 /// One entry for all the parts, so that the backward pass joins their gradients once instead of padding each.

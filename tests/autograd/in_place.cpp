@@ -3,6 +3,7 @@
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/elementwise/elementwise.h"
 #include "reel/ops/index/index.h"
+#include "reel/tensor/profiler.h"
 #include "support/testing.h"
 
 using namespace reel;
@@ -128,4 +129,31 @@ DEVICE_TEST("a view of a constant can become a leaf") {
   (row[0] * 4).backward();
   CHECK_VALUES(row.grad(), {4, 0, 0});
   CHECK_REFUSES(row[0].zero_(), "leaf");
+}
+
+DEVICE_TEST("the backward pass of a loop of reads and writes is linear, whatever the strides") {
+  const std::pair<std::string, std::function<Tensor(int64_t)>> buffers[] = {
+      {"contiguous", [](int64_t steps) { return zeros({steps, 4, 8}); }},
+      {"transposed", [](int64_t steps) { return zeros_like(zeros({4, steps, 8}).transpose(0, 1)); }},
+      {"a transposed view", [](int64_t steps) { return zeros({4, steps, 8}).transpose(0, 1); }},
+      {"a part", [](int64_t steps) { return zeros({steps + 1, 2, 4, 8}).select(1, 1).narrow(0, 1, steps); }}};
+  for (const auto& buffer : buffers) {
+    INFO(buffer.first);
+    const auto bytes_moved = [&](int64_t steps) {
+      const Tensor w = ones({4, 8}, {.requires_grad = true});
+      const Tensor y = buffer.second(steps);
+      y[0].copy_(w);
+      for (int64_t t = 1; t < steps; ++t) {
+        y[t].copy_(y[t - 1]);
+        y[t].add_(w);
+      }
+      const Profiler profiler;
+      y.sum().backward();
+      CHECK_CLOSE(w.grad(), full({4, 8}, steps * (steps + 1) / 2), 0);
+      int64_t bytes = 0;
+      for (const ProfileRow& row : profiler.rows()) bytes += row.bytes;
+      return bytes;
+    };
+    CHECK(bytes_moved(160) < 12 * bytes_moved(20));
+  }
 }

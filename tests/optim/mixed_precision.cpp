@@ -1,5 +1,6 @@
 #include "optim/helpers.h"
 #include "reel/autograd/autocast.h"
+#include "reel/autograd/backward.h"
 #include "reel/autograd/grad_mode.h"
 #include "reel/nn/activation.h"
 #include "reel/nn/clip.h"
@@ -14,6 +15,7 @@
 #include "reel/ops/linear/linear.h"
 #include "reel/ops/loss/loss.h"
 #include "reel/ops/reduce/reduce.h"
+#include "reel/ops/rnn/rnn.h"
 #include "reel/optim/grad_scaler.h"
 #include "reel/optim/optimizers.h"
 
@@ -151,6 +153,67 @@ DEVICE_TEST("one Autocast around a whole loop sees every step's weights, and kee
     layer(ones({1, 8})).sum().backward();
     optimizer.step();
   }
+}
+
+/// The sum of 1,000 results of `use`.
+Tensor used_often(const std::function<Tensor()>& use) {
+  Tensor total = zeros({});
+  for (int i = 0; i < 1000; ++i) total = total + use().sum();
+  return total;
+}
+
+DEVICE_TEST("a weight that is used many times under Autocast has its gradient summed in float32") {
+  const Tensor x = ones({1, 1, 1});
+  const std::pair<std::string, std::function<Tensor(const Tensor&)>> uses[] = {
+      {"conv1d", [&](const Tensor& w) { return conv1d(x, w); }},
+      {"a bias", [&](const Tensor& w) { return conv1d(x, x, w.view({1})); }},
+      {"matmul", [&](const Tensor& w) { return matmul(w, x); }},
+      {"einsum", [&](const Tensor& w) { return einsum("abc,abc->a", {w, x}); }},
+      {"a cell", [&](const Tensor& w) { return rnn_relu_cell(x[0], x[0], w[0], x[0]); }}};
+  for (const auto& use : uses) {
+    for (const bool create_graph : {false, true}) {
+      INFO(use.first, ", create_graph ", create_graph);
+      const Tensor weight = ones({1, 1, 1}, {.requires_grad = true});
+      const Autocast autocast(bfloat16);
+      const Tensor total = used_often([&] { return use.second(weight); });
+      CHECK_VALUES(autograd::grad({total}, {weight}, {.create_graph = create_graph})[0], {1000}, 0);
+    }
+  }
+}
+
+DEVICE_TEST("so has a half tensor with many uses, whose hooks still see its own dtype") {
+  for (const DType dtype : {float32, bfloat16}) {
+    const Tensor weight = ones({16}, {.dtype = dtype, .requires_grad = true});
+    for (const Tensor& half : {weight.to(bfloat16), weight.to(bfloat16).relu()}) {
+      const Tensor total = used_often([&] { return half; });
+      const TensorList grads = autograd::grad({total}, {weight, half}, {.retain_graph = true});
+      CHECK_CLOSE(grads[0], full({16}, 1000), 0);
+      CHECK(grads[1].dtype() == bfloat16);
+      DType seen = float64;
+      HookHandle hook = half.register_hook([&](const Tensor& grad) { return seen = grad.dtype(), Tensor(); });
+      CHECK_CLOSE(autograd::grad({total}, {weight})[0], full({16}, 1000), 0);
+      CHECK(seen == bfloat16);
+      hook.remove();
+    }
+  }
+  const Tensor table = ones({16}, {.requires_grad = true});
+  const Tensor cast = table.to(bfloat16);
+  used_often([&] { return cast[3]; }).backward();
+  CHECK_VALUES(table.grad()[3], {1000}, 0);
+}
+
+DEVICE_TEST("summing in float32 takes no launch of its own") {
+  const auto launches = [](int uses) {
+    const Tensor weight = ones({4}, {.requires_grad = true});
+    const Tensor cast = weight.to(bfloat16);
+    const TensorList outputs(uses, cast);
+    const TensorList grads(uses, ones_like(cast));
+    const LaunchLog log;
+    autograd::backward(outputs, {.grad_outputs = grads});
+    return log.entries.size();
+  };
+  CHECK_EQ(launches(1), 1);  // the conversion
+  CHECK_EQ(launches(6), 5);  // the additions
 }
 
 /// Notes each launch that is given a batch of images, or a kernel, whose channels are not innermost.
