@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numbers>
 
 #include "reel/autograd/derivative.h"
@@ -62,14 +63,8 @@ std::optional<Value> of_one_operand(Op op, Value x, Value y, Value g) {
       const Value is_extreme = x == y || (isnan(x) && isnan(y));
       return where(is_extreme, g / sum_of(is_extreme), 0);
     }
-    case Op::prod_of: {
-      // The product of the others, without dividing by a zero. It is right to the second order.
-      const Value is_zero = x == 0;
-      const Value zeros = sum_of(is_zero);
-      const Value nonzero = where(is_zero, 1, x);
-      const Value other_zeros = where(zeros == 1, 1, where(zeros == 2, sum_of(where(is_zero, x, 0)) - x, 0));
-      return g * prod_of(nonzero) * where(is_zero, other_zeros, prod_of(where(is_zero, x, 1)) / nonzero);
-    }
+    case Op::prod_of:
+      return g * product_of_others(x);
     default:
       return {};
   }
@@ -90,7 +85,7 @@ std::optional<Value> of_two_operands(Op op, bool is_first, Value a, Value b, Val
     case Op::minimum:
       return where(a == b, g / 2, where(is_first ? a > b : a < b, 0, g));
     case Op::pow:
-      if (is_first) return where(b == 0, 0, g * b * pow(a, b - 1));
+      if (is_first) return where(b == 0, 0, g * (b * pow(a, b - 1)));
       return where(a == 0 && b >= 0, 0, g * pow(a, b) * log(a));
     case Op::atan2: {
       const Value radius_squared = a * a + b * b;
@@ -106,6 +101,18 @@ std::optional<Value> of_two_operands(Op op, bool is_first, Value a, Value b, Val
 }
 
 }  // namespace
+
+Value product_of_others(Value x) {
+  const Value is_zero = x == 0;
+  const Value zeros = sum_of(is_zero);
+  const Value nonzero = where(is_zero, 1, x);
+  const Value rest = prod_of(nonzero);
+  const Value other_zeros = where(zeros == 1, 1, where(zeros == 2, sum_of(where(is_zero, x, 0)) - x, 0));
+  const Value factor = where(is_zero, other_zeros, prod_of(where(is_zero, x, 1)) / nonzero);
+  const Value has_other_zero = zeros > where(is_zero, 1, 0);
+  const Value has_overflowed = !(abs(rest) < INFINITY) && sum_of(!(abs(x) < INFINITY)) == 0;
+  return where(has_other_zero && has_overflowed, 0, rest * factor);
+}
 
 std::optional<Value> chain_rule(const Term& term, size_t operand, Value result, Value gradient) {
   const Value a = Value::of_node(term.arguments[0]);

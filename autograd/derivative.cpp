@@ -25,6 +25,50 @@ std::vector<bool> varying_terms(const Graph& graph, const std::function<bool(siz
   return varies;
 }
 
+/// A term's gradient. Where `live` is false, a where() or the like has passed over the term and the gradient is 0.
+struct Flow {
+  Value gradient;
+  std::optional<Value> live{};
+};
+
+/// Whether the derivative by an operand can be infinite or NaN.
+bool has_unbounded_slope(const Graph& graph, const Term& term, size_t operand) {
+  constexpr Op bounded[] = {Op::add,  Op::sub,   Op::neg,     Op::abs,     Op::relu,
+                            Op::cast, Op::where, Op::maximum, Op::minimum, Op::sum_of};
+  if (term.op == Op::mul) return graph[term.arguments[1 - operand]].op != Op::constant;
+  return std::ranges::find(bounded, term.op) == std::end(bounded);
+}
+
+/// The condition under which `value` can be other than 0, if it is a where() between something and a literal 0.
+std::optional<Value> support_of(const Graph& graph, Value value) {
+  const Term term = graph[value.node()];
+  if (term.op != Op::where) return {};
+  const auto is_zero = [&](TermId id) { return graph[id].op == Op::constant && graph[id].detail == 0; };
+  if (is_zero(term.arguments[2])) return Value::of_node(term.arguments[0]);
+  if (is_zero(term.arguments[1])) return !Value::of_node(term.arguments[0]);
+  return {};
+}
+
+/// The chain rule, but a branch that was not taken gives 0 even where its slope is infinite. The test is the branch's
+/// condition and not `gradient == 0`, which would spoil higher derivatives.
+std::optional<Flow> flow_to(const Graph& graph, const Term& term, size_t operand, Value result, const Flow& flow) {
+  const std::optional<Value> gradient = chain_rule(term, operand, result, flow.gradient);
+  if (!gradient) return {};
+  if (gradient->node() == flow.gradient.node()) return flow;
+  const std::optional<Value> support = support_of(graph, *gradient);
+  if (!flow.live) return Flow{*gradient, support};
+  return Flow{has_unbounded_slope(graph, term, operand) ? where(*flow.live, *gradient, 0) : *gradient,
+              support ? *flow.live && *support : *flow.live};
+}
+
+Flow joined(const Flow& a, const Flow& b) {
+  return {a.gradient + b.gradient, a.live && b.live ? std::optional(*a.live || *b.live) : std::nullopt};
+}
+
+Flow summed_over_row(const Flow& flow) {
+  return {sum_of(flow.gradient), flow.live ? std::optional(sum_of(*flow.live) != 0) : std::nullopt};
+}
+
 /// Reverse mode over the formula's terms. A term that is constant along a row has one gradient per row, so
 /// contributions from varying terms are summed over the row.
 std::vector<TermId> differentiate(const FormulaState& formula, const DerivativeRequest& request, Graph& graph) {
@@ -43,27 +87,27 @@ std::vector<TermId> differentiate(const FormulaState& formula, const DerivativeR
     return no_term;
   });
 
-  std::vector<std::optional<Value>> gradients(forward.size());
-  const auto contribute = [&](TermId id, Value gradient, bool per_element) {
-    if (per_element && !varies[id]) gradient = sum_of(gradient);
-    gradients[id] = gradients[id] ? *gradients[id] + gradient : gradient;
+  std::vector<std::optional<Flow>> flows(forward.size());
+  const auto contribute = [&](TermId id, Flow flow, bool per_element) {
+    if (per_element && !varies[id]) flow = summed_over_row(flow);
+    flows[id] = flows[id] ? joined(*flows[id], flow) : flow;
   };
   for (size_t i = 0; i < outputs; ++i) {
     if (!has(request.outputs_with_grad, i)) continue;
-    contribute(forward.outputs[i], Value::of_node(graph.add_input(formula.inputs + outputs + i)),
+    contribute(forward.outputs[i], {Value::of_node(graph.add_input(formula.inputs + outputs + i))},
                has(request.varying_outputs, i));
   }
 
   std::vector<TermId> results(formula.inputs, no_term);
   for (TermId id = forward.size(); id-- > 0;) {
-    if (!gradients[id]) continue;
+    if (!flows[id]) continue;
     const Term& original = forward[id];
-    if (original.op == Op::input) results[original.detail] = gradients[id]->node();
+    if (original.op == Op::input) results[original.detail] = flows[id]->gradient.node();
     Term term = original;
     for (size_t i = 0; i < original.operands().size(); ++i) term.arguments[i] = values[original.arguments[i]];
     for (size_t i = 0; i < original.operands().size(); ++i) {
-      const std::optional<Value> gradient = chain_rule(term, i, Value::of_node(values[id]), *gradients[id]);
-      if (gradient) contribute(original.arguments[i], *gradient, varies[id] || is_reduction(term.op));
+      const std::optional<Flow> flow = flow_to(graph, term, i, Value::of_node(values[id]), *flows[id]);
+      if (flow) contribute(original.arguments[i], *flow, varies[id] || is_reduction(term.op));
     }
   }
   return results;

@@ -57,6 +57,9 @@ class Derivative {
   mutable std::map<std::pair<Mask, Mask>, Part> parts_;
 };
 
+/// The derivative of prod_of(x), without dividing by a zero. It is right to the second order.
+Value product_of_others(Value x);
+
 /// The gradient of operand number `operand` of `term`, if it has one, given the term's value and its gradient.
 std::optional<Value> chain_rule(const Term& term, size_t operand, Value result, Value gradient);
 

@@ -71,7 +71,7 @@ const Formula* simple_power(double exponent) {
       {0.5, unary("pow", expr::sqrt)},
       {-0.5, unary("pow", expr::rsqrt)},
       {-1, unary("pow", [](Value x) { return 1 / x; })},
-      {-2, unary("pow", [](Value x) { return 1 / square(x); })},
+      {-2, unary("pow", [](Value x) { return square(1 / x); })},
   };
   for (const auto& [value, formula] : powers) {
     if (value == exponent) return &formula;
@@ -155,7 +155,10 @@ Tensor logaddexp(const Tensor& input, const Tensor& other) {
   static const Formula formula(
       "logaddexp",
       [](Value a, Value b) { return where(isinf(a) && a == b, a, maximum(a, b) + log1p(exp(-abs(a - b)))); },
-      [](Value a, Value b, Value /*y*/, Value grad) { return Values{grad * sigmoid(a - b), grad * sigmoid(b - a)}; });
+      [](Value a, Value b, Value /*y*/, Value grad) {
+        const Value is_unused = grad == 0 && isinf(a) && a == b;
+        return Values{where(is_unused, 0, grad * sigmoid(a - b)), where(is_unused, 0, grad * sigmoid(b - a))};
+      });
   return compute(nullptr, formula, {input, other}, Takes::floats);
 }
 

@@ -61,7 +61,8 @@ Values row_loss(Kind kind, const Row& row) {
 Value row_gradient(Kind kind, const Row& row, Value grad, Value divisor, Value peak, Value ratio) {
   const Value scale = where(row.ignored(), 0, grad / divisor);
   if (kind == Kind::log_probabilities) return row.at_label(-scale * row.weight);
-  const Value predicted = exp(row.x - peak) * (ratio * scale);
+  // `ratio` is NaN in a row of -inf, which padding often is.
+  const Value predicted = where(scale == 0 && isnan(ratio), 0, exp(row.x - peak) * (ratio * scale));
   if (kind == Kind::plain) return predicted - row.at_label(scale);
   return predicted - scale * row.weight * (row.at_label(row.keep) + row.spread);
 }
@@ -214,10 +215,22 @@ struct LabelLoss {
 
 Tensor cross_entropy_of_probabilities(const Tensor& input, const Tensor& target, const ClassLayout& layout,
                                       LossReduction reduction, const CrossEntropyOptions& options) {
-  static const Formula formula("cross_entropy", [](Value x, Value share, Value weight, Value keep, Value spread) {
-    const Value shifted = x - detach(max_of(x));
-    return sum_of(weight * (keep * share + spread) * (log(sum_of(exp(shifted))) - shifted));
-  });
+  static const Formula formula(
+      "cross_entropy",
+      [](Value x, Value share, Value weight, Value keep, Value spread) {
+        const Value shifted = x - detach(max_of(x));
+        return sum_of(weight * (keep * share + spread) * (log(sum_of(exp(shifted))) - shifted));
+      },
+      [](Value x, Value share, Value weight, Value keep, Value spread, Value /*y*/, Value grad) {
+        const Value peak = detach(max_of(x));
+        const Value total = sum_of(exp(x - peak));
+        const Value surprise = log(total) - (x - peak);
+        const Value wanted = keep * share + spread;
+        Values grads{exp(x - peak) * (sum_of(weight * wanted) / total) - weight * wanted, weight * keep * surprise,
+                     wanted * surprise};
+        for (Value& one : grads) one = where(grad == 0 && isinf(peak), 0, grad * one);
+        return grads;
+      });
   if (options.ignore_index >= 0) {
     fail("cross_entropy", "ignore_index = {} applies to class indices, but target {} holds probabilities",
          options.ignore_index, target.shape());

@@ -1,4 +1,6 @@
 // The losses that compare each element of the input with one of the target.
+#include <cmath>
+
 #include "reel/autograd/apply.h"
 #include "reel/ops/activation/scalar.h"
 #include "reel/ops/elementwise/require.h"
@@ -166,8 +168,10 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
 }
 
 Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options) {
-  static const PointwiseLoss plain("kl_div",
-                                   [](Value x, Value y, Value) { return where(y == 0, 0, y * log(y)) - y * x; });
+  static const PointwiseLoss plain(
+      "kl_div", [](Value x, Value y, Value) { return where(y == 0, 0, y * log(y)) - y * x; },
+      // A target of 0 has no finite derivative, and gets NaN as in PyTorch.
+      [](Value x, Value y, Value) -> Values { return {-y, where(y == 0, NAN, log(y) + 1 - x), 0.0}; });
   static const PointwiseLoss of_logs("kl_div", [](Value x, Value y, Value) { return exp(y) * (y - x); });
   check_defined("kl_div", "input", input);
   const int choice = choose("kl_div", "reduction", options.reduction, {"none", "mean", "sum", "batchmean"});

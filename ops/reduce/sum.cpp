@@ -1,4 +1,7 @@
 // Sums, products and counts.
+#include <cmath>
+
+#include "reel/autograd/derivative.h"
 #include "reel/autograd/views.h"
 #include "reel/ops/reduce/reduce.h"
 #include "reel/ops/reduce/reduction.h"
@@ -44,6 +47,12 @@ Tensor any_over(const Tensor& input, const Dims* dims, bool keepdim) {
   return truth(formula, input, dims, keepdim);
 }
 
+/// A zero wins over factors that only overflow together.
+Value row_product(Value x) {
+  const Value product = prod_of(x);
+  return where(isnan(product) && sum_of(x == 0) != 0 && sum_of(!(abs(x) < INFINITY)) == 0, 0, product);
+}
+
 const Formula& logsumexp_formula() {
   static const Formula formula(
       "logsumexp",
@@ -52,7 +61,7 @@ const Formula& logsumexp_formula() {
         const Value shift = where(isinf(largest), 0, largest);
         return log(sum_of(exp(x - shift))) + shift;
       },
-      [](Value x, Value y, Value grad) { return grad * exp(x - y); });
+      [](Value x, Value y, Value grad) { return where(grad == 0 && isinf(y), 0, grad * exp(x - y)); });
   return formula;
 }
 
@@ -77,7 +86,9 @@ Tensor Tensor::mean(const Dims& dims, const SumOptions& options) const {
 }
 
 Tensor Tensor::prod(const Dims& dims, const SumOptions& options) const {
-  static const Formula formula("prod", [](Value x) { return prod_of(x); });
+  static const Formula formula(
+      "prod", [](Value x) { return row_product(x); },
+      [](Value x, Value /*y*/, Value grad) { return grad * product_of_others(x); });
   const Reduction reduction("prod", *this, dims, options.keepdim);
   return reduction.finish(apply(formula, {*this}, reduction.rows(accumulated_dtype(*this, options))));
 }

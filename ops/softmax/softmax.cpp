@@ -20,9 +20,17 @@ Value log_probabilities(Value x) {
   return shifted - log(sum_of(exp(shifted)));
 }
 
-// The gradients read the output alone, so the input is not kept.
-Value softmax_gradient(Value y, Value grad) { return y * (grad - sum_of(grad * y)); }
-Value log_softmax_gradient(Value y, Value grad) { return grad - exp(y) * sum_of(grad); }
+// The gradients read the output alone, so the input is not kept. That is NaN in a row of -inf, which must still get
+// zeros if no gradient reaches it.
+Value softmax_gradient(Value y, Value grad) {
+  const Value p = where(isnan(y) && grad == 0, 0, y);
+  return p * (grad - sum_of(grad * p));
+}
+
+Value log_softmax_gradient(Value y, Value grad) {
+  const Value total = sum_of(grad);
+  return grad - where(isnan(y) && total == 0, 0, exp(y) * total);
+}
 
 /// A call's arguments, checked.
 struct Rows {
