@@ -1,10 +1,13 @@
 #include "reel/ops/activation/activation.h"
 
+#include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include "reel/autograd/apply.h"
 #include "reel/ops/activation/routes.h"
 #include "reel/ops/activation/scalar.h"
+#include "reel/ops/creation/factory.h"
 #include "reel/tensor/checks.h"
 
 namespace reel {
@@ -25,10 +28,28 @@ Tensor activate(Activation kind, const Formula& formula, const Inputs& inputs, b
   return result.defined() ? result : activate(formula, inputs, inplace);
 }
 
-/// Positive values stay out of the exponential, whose overflow would turn their gradient into 0 * inf.
-Value exponential_unit(Value x, Value alpha, Value rate) {
-  return where(x > 0, x, alpha * expm1(where(x > 0, 0, x) * rate));
+bool holds_integers(const Tensor& input) {
+  return input.defined() && !input.is_floating_point() && input.dtype() != bool_;
 }
+
+/// A setting of an op on integers: rounded towards 0, as in PyTorch.
+int64_t whole_number(const char* op, const char* what, double setting) {
+  if (std::isnan(setting)) fail(op, "{} is NaN, but input holds integers", what);
+  return std::abs(setting) < 0x1p63 ? static_cast<int64_t>(setting) : setting > 0 ? INT64_MAX : INT64_MIN;
+}
+
+/// Applies `formula` to integers, in their own dtype.
+Tensor activate_integers(const Formula& formula, const Inputs& inputs, bool inplace) {
+  const Tensor& input = *inputs[0].tensor;
+  return inplace ? apply_in_place(input, formula, inputs) : apply(formula, inputs);
+}
+
+/// For a formula of one input that turns integers into float32.
+Tensor activate_numbers(const Formula& formula, const Tensor& input) {
+  return holds_integers(input) ? apply(formula, {input}, {.dtype = float32}) : activate(formula, {input});
+}
+
+Value exponential_unit(Value x, Value alpha, Value rate) { return where(x > 0, x, alpha * expm1(x * rate)); }
 
 Value hard_sigmoid(Value x) { return where(x <= -3, 0, where(x >= 3, 1, (x + 3) * (1.0 / 6))); }
 
@@ -97,7 +118,11 @@ Tensor hardtanh(const Tensor& input, const HardtanhOptions& options) {
   if (!(options.min_val <= options.max_val)) {
     fail("hardtanh", "min_val = {} must not exceed max_val = {}", options.min_val, options.max_val);
   }
-  return activate(formula, {input, options.min_val, options.max_val}, options.inplace);
+  if (!holds_integers(input)) return activate(formula, {input, options.min_val, options.max_val}, options.inplace);
+  const int64_t low = whole_number("hardtanh", "min_val", options.min_val);
+  const int64_t high = whole_number("hardtanh", "max_val", options.max_val);
+  check_fits("hardtanh", std::clamp<int64_t>(0, low, high), input.dtype());
+  return activate_integers(formula, {input, Input::exact(low), Input::exact(high)}, options.inplace);
 }
 
 Tensor relu6(const Tensor& input, const InplaceOptions& options) {
@@ -105,6 +130,7 @@ Tensor relu6(const Tensor& input, const InplaceOptions& options) {
   static const Formula formula(
       "relu6", [](Value x) { return clip(x, 0, 6); },
       [](Value /*x*/, Value y, Value grad) { return where(y <= 0 || y >= 6, 0, grad); });
+  if (holds_integers(input)) return activate_integers(formula, {input}, options.inplace);
   return activate(Activation::relu6, formula, {input}, options.inplace);
 }
 
@@ -153,7 +179,12 @@ Tensor prelu(const Tensor& input, const Tensor& weight) {
 Tensor threshold(const Tensor& input, double limit, double value, const InplaceOptions& options) {
   static const Formula formula("threshold",
                                [](Value x, Value bound, Value fill) { return where(x <= bound, fill, x); });
-  return activate(formula, {input, limit, value}, options.inplace);
+  if (!holds_integers(input)) return activate(formula, {input, limit, value}, options.inplace);
+  check_fits("threshold", value, input.dtype());
+  return activate_integers(formula,
+                           {input, Input::exact(whole_number("threshold", "the threshold", limit)),
+                            whole_number("threshold", "value", value)},
+                           options.inplace);
 }
 
 Tensor logsigmoid(const Tensor& input) {
@@ -179,7 +210,7 @@ Tensor softsign(const Tensor& input) {
   static const Formula formula(
       "softsign", [](Value x) { return x / (1 + abs(x)); },
       [](Value x, Value /*y*/, Value grad) { return grad / square(1 + abs(x)); });
-  return activate(formula, {input});
+  return activate_numbers(formula, input);
 }
 
 Tensor hardshrink(const Tensor& input, const ShrinkOptions& options) {
@@ -197,7 +228,7 @@ Tensor softshrink(const Tensor& input, const ShrinkOptions& options) {
 
 Tensor tanhshrink(const Tensor& input) {
   static const Formula formula("tanhshrink", [](Value x) { return x - tanh(x); });
-  return activate(formula, {input});
+  return activate_numbers(formula, input);
 }
 
 }  // namespace reel

@@ -25,6 +25,14 @@ Tensor denominator(const Tensor& x, int64_t size, const LocalResponseNormOptions
   return window_mean(x.square(), size, size / 2).mul(options.alpha).add(options.k);
 }
 
+/// PyTorch takes the mean of the squares in integers, so it is rounded down.
+Tensor of_integers(const Tensor& input, int64_t size, const LocalResponseNormOptions& options) {
+  const Tensor x = input.to(float64);
+  const Tensor sums = window_mean(x.square(), size, size / 2).mul(size).round();
+  const Tensor means = sums.div(size, {.rounding_mode = "floor"});
+  return x.div(means.mul(options.alpha).add(options.k).pow(options.beta)).to(float32);
+}
+
 /// The backward pass in differentiable ops, for a second derivative.
 Tensor composed_gradient(const Tensor& input, const Tensor& gradient, const Lrn& lrn) {
   const Tensor x = input.to(math_dtype(input.dtype()));
@@ -46,10 +54,12 @@ Tensor compute(const Lrn& lrn, const Tensor& input, const Tensor& gradient = {})
 }  // namespace
 
 Tensor local_response_norm(const Tensor& input, int64_t size, const LocalResponseNormOptions& options) {
-  check_floating(op, "input", input);
+  check_defined(op, "input", input);
+  if (input.dtype() == bool_) fail(op, "input is bool; convert it with to()");
   if (input.dim() < 3) fail(op, "input {} needs a batch, a channel and at least one more dimension", input.shape());
   if (size < 1 || size > INT32_MAX) fail(op, "size is {}, but must be at least 1 and below 2^31", size);
-  if (input.numel() == 0) return input.clone();
+  if (input.numel() == 0) return input.is_floating_point() ? input.clone() : input.to(float32);
+  if (!input.is_floating_point()) return of_integers(input, size, options);
 
   // The kernels hold a window in registers, and take the logarithm of the denominator.
   if (size > lrn_max_size || !(options.k > 0) || !(options.alpha >= 0)) {

@@ -54,7 +54,7 @@ BadArgumentRows window_rows() {
       EACH_RANK(adaptive_avg_pool, , volumes(a, rank), a.size(2)),
       EACH_RANK(adaptive_max_pool, , volumes(a, rank, ranked), a.size(2)),
       EACH_RANK(adaptive_max_pool, _with_indices, volumes(a, rank, ranked), a.size(2)),
-      OP(local_response_norm, volumes(a, 2, has_dims | floating), a.positive(3),
+      OP(local_response_norm, volumes(a, 2, has_dims), a.positive(3),
          {.alpha = a.number(1), .beta = a.number(1), .k = a.number(1)}),
       OP(pad, volumes(a, 1, has_dims), {a.size(1, -4), a.size(1, -4)},
          {.mode = a.choice("constant"), .value = a.number(0)}),

@@ -158,6 +158,24 @@ DEVICE_TEST("activations refuse bad arguments") {
   CHECK_REFUSES(nn::PReLU({.num_parameters = 0}), "PReLU", "num_parameters");
 }
 
+DEVICE_TEST("the activations that PyTorch defines for integers take them") {
+  for (const DType dtype : {int8, int32, int64}) {
+    const Tensor x = tensor({-3, 0, 2, 9}, {.dtype = dtype});
+    CHECK((relu6(x).dtype() == dtype && hardtanh(x).dtype() == dtype && threshold(x, 1, 5).dtype() == dtype));
+    CHECK_VALUES(relu6(x), {0, 0, 2, 6}, 0);
+    CHECK_VALUES(hardtanh(x.clone(), {.min_val = -1.5, .max_val = 1e30, .inplace = true}), {-1, 0, 2, 9}, 0);
+    CHECK_VALUES(threshold(x, 2.5, -7), {-7, -7, -7, 9}, 0);
+    CHECK((softsign(x).dtype() == float32 && tanhshrink(x).dtype() == float32));
+    CHECK_VALUES(softsign(x), {-0.75, 0, 2.0 / 3, 0.9});
+    CHECK_CLOSE(tanhshrink(x), tanhshrink(x.to(float32)));
+  }
+  const Tensor large = tensor({(int64_t{1} << 60) + 1});
+  CHECK(equal(threshold(large, 0x1p60, 0), large));
+  CHECK_REFUSES(threshold(ones({1}, {.dtype = uint8}), 0, 300), "threshold", "uint8");
+  CHECK_REFUSES(hardtanh(ones({1}, {.dtype = int8}), {.min_val = 200, .max_val = 300}), "hardtanh", "int8");
+  CHECK_REFUSES(relu6(tensor({true})), "relu6", "bool");
+}
+
 DEVICE_TEST("activation modules call their functions and print their settings") {
   const Tensor x = tensor({{-2.0, 1.0}});
   CHECK_VALUES(nn::ReLU()(x), {0, 1});

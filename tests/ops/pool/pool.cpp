@@ -183,6 +183,12 @@ TEST_CASE("the GPU kernels of pooling and LRN compile") {
 }
 #endif
 
+DEVICE_TEST("local_response_norm of integers rounds the mean square down, as PyTorch does") {
+  const Tensor y = local_response_norm(tensor({1, 2, 3}).view({1, 3, 1}), 3, {.alpha = 1, .beta = 1});
+  CHECK(y.dtype() == float32);
+  CHECK_VALUES(y, {1.0 / 2, 2.0 / 5, 3.0 / 5});
+}
+
 DEVICE_TEST("pools refuse bad arguments") {
   const Tensor x = zeros({2, 3, 4, 4});
   CHECK_REFUSES(max_pool2d(Tensor(), 2), "max_pool2d", "input");
