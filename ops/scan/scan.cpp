@@ -23,34 +23,37 @@ struct Lines {
 };
 
 /// Solves Recur's recurrence for contiguous `a` and `b`, one of which may be undefined.
-Tensor solve(const Lines& lines, const Tensor& a, const Tensor& b, bool reversed) {
+Tensor solve(const Lines& lines, const Tensor& a, const Tensor& b, bool reversed, bool are_carries = false) {
   const Tensor& model = a.defined() ? a : b;
-  const auto allocate_for = [&](const Shape& shape) { return allocate(shape, model.dtype(), model.device()); };
-  Tensor h = allocate_for(model.shape());
+  Tensor h = allocate(model.shape(), model.dtype(), model.device());
   if (h.numel() == 0) return h;
 
   // A chunk's product can overflow although no running product does, so products are split into chunks only on a GPU,
   // which needs the parallelism.
-  const bool whole = lines.length <= 64 || (a.defined() && !h.is_cuda());
+  // The CPU adds its chunks' sums one after another and in float64. So a sum of non-negative terms never falls.
+  const bool whole = lines.length <= 64 || (!h.is_cuda() && (a.defined() || are_carries));
+  const bool widens = !h.is_cuda() && !a.defined() && h.dtype() == float32;
   const int64_t chunk = whole ? lines.length : 16;
   const int64_t chunks = ceil_div(lines.length, chunk);
   const auto run = [&](const Tensor& carries, const Tensor& result, const Tensor& chunk_a, const Tensor& chunk_b) {
-    const auto run_as = [&]<class T>() {
+    const auto run_as = [&]<class T, class Wide = T>() {
       launch_kernel({lines.op, lines.outer * chunks * lines.inner, 2 * chunk},
-                    Recur<T>{lines.length, lines.inner, chunk, chunks, reversed}, a, b, carries, result, chunk_a,
+                    Recur<T, Wide>{lines.length, lines.inner, chunk, chunks, reversed}, a, b, carries, result, chunk_a,
                     chunk_b);
     };
     if (h.dtype() == int64) return run_as.template operator()<uint64_t>();  // unsigned, so that it may wrap
+    if (widens) return run_as.template operator()<float, double>();
     dispatch_full_precision(h.dtype(), run_as);
   };
 
   Tensor carries;
   if (!whole) {
     const Shape shape{lines.outer, chunks, lines.inner};
-    const Tensor chunk_a = a.defined() ? allocate_for(shape) : Tensor();
-    const Tensor chunk_b = b.defined() ? allocate_for(shape) : Tensor();
+    const DType wide = widens ? float64 : h.dtype();
+    const Tensor chunk_a = a.defined() ? allocate(shape, wide, h.device()) : Tensor();
+    const Tensor chunk_b = b.defined() ? allocate(shape, wide, h.device()) : Tensor();
     run({}, {}, chunk_a, chunk_b);
-    carries = solve({lines.op, lines.outer, chunks, lines.inner}, chunk_a, chunk_b, false);
+    carries = solve({lines.op, lines.outer, chunks, lines.inner}, chunk_a, chunk_b, false, true);
   }
   run(carries, h, {}, {});
   return h;

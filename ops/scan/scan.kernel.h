@@ -9,7 +9,8 @@ namespace reel::detail {
 ///
 /// An item is one chunk of one line. A chunk acts on its carry like a single step, so a first launch writes each
 /// chunk's step to `chunk_a` and `chunk_b`, the recurrence over those gives `carries`, and a second launch writes `h`.
-template <class T>
+/// All but `a`, `b` and `h` is computed and kept in `Wide`.
+template <class T, class Wide>
 struct Recur {
   static constexpr const char* header = "reel/ops/scan/scan.kernel.h";
   int64_t length;
@@ -18,8 +19,8 @@ struct Recur {
   int64_t chunks;
   int64_t reversed;
 
-  void operator()(int64_t item, const View<const T>& a, const View<const T>& b, const View<const T>& carries,
-                  const View<T>& h, const View<T>& chunk_a, const View<T>& chunk_b) const {
+  void operator()(int64_t item, const View<const T>& a, const View<const T>& b, const View<const Wide>& carries,
+                  const View<T>& h, const View<Wide>& chunk_a, const View<Wide>& chunk_b) const {
     int64_t outer = item;
     const int64_t column = peel(outer, inner);
     const int64_t index = peel(outer, chunks);
@@ -29,8 +30,10 @@ struct Recur {
     int64_t at = (outer * length + (reversed != 0 ? length - 1 - first : first)) * inner + column;
 
     const bool carried = carries && index > 0;
-    T state = carried ? carries.data[item - inner] : T(b ? 0 : 1);
-    T product = 1;
+    // A sum's carry is added last, so that a chunk ends on the very number that the next one starts from.
+    const Wide offset = carried && !a ? carries.data[item - inner] : Wide(0);
+    Wide state = carried && a ? carries.data[item - inner] : Wide(b ? 0 : 1);
+    Wide product = 1;
     for (int64_t k = 0; k < count; ++k, at += step) {
       if (a) {
         product *= a.data[at];
@@ -38,7 +41,7 @@ struct Recur {
         if (!b || carried || k > 0) state *= a.data[at];
       }
       if (b) state += b.data[at];
-      if (h) h.data[at] = state;
+      if (h) h.data[at] = static_cast<T>(carried && !a ? offset + state : state);
     }
     if (chunk_a) chunk_a.data[item] = product;
     if (chunk_b) chunk_b.data[item] = state;

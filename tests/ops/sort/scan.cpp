@@ -2,6 +2,7 @@
 
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/gradcheck.h"
+#include "reel/ops/arrange/arrange.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/elementwise/elementwise.h"
 #include "support/op_table.h"
@@ -24,6 +25,16 @@ DEVICE_TEST("long running sums and their gradients are exact") {
   const Tensor x = zeros({2, 20001, 2}, {.requires_grad = true});
   x.cumsum(1).sum().backward();
   CHECK_CLOSE(x.grad(), (20002 - counts).unsqueeze(1).expand({2, 20001, 2}), 0);
+}
+
+TEST_CASE("on the CPU a running sum of non-negative terms never falls, and zeros leave it as it is") {
+  for (const DType dtype : {float32, float64}) {
+    const Tensor terms = (20 * sin(arange(6000, {.dtype = dtype}) * 1.7)).exp().view({3000, 2});
+    const Tensor sums = cat({terms, zeros_like(terms)}).cumsum(0);
+    CHECK(sums.narrow(0, 1, 5999).ge(sums.narrow(0, 0, 5999)).all().item<bool>());
+    CHECK(sums.narrow(0, 3000, 3000).eq(sums[2999]).all().item<bool>());
+  }
+  CHECK_VALUES(full({1000000}, 0.1).cumsum(0)[-1], {100000}, 1e-7);
 }
 
 DEVICE_TEST("the derivatives of cumprod are right at zeros") {
