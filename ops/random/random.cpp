@@ -31,6 +31,12 @@ Tensor canvas_for(const Tensor& target, DType dtype) {
   return target.dtype() == dtype && target.is_contiguous() ? target : allocate(target.shape(), dtype, target.device());
 }
 
+/// A number in [0, 1) of 53 bits. The first 24 are random_uniform's, and the last 21 come from far along the stream.
+Value fine_uniform(Value seed, Value offset, Value index) {
+  const Value low = random_bits(seed, offset, index + (int64_t{1} << 62)) & ((1 << 21) - 1);
+  return cast(random_bits(seed, offset, index) * (1 << 21) + low, float64) * 0x1p-53;
+}
+
 Tensor standard_samples(std::string_view op, Distribution distribution, const Tensor& target,
                         const std::optional<Generator>& generator) {
   if (!target.is_floating_point())
@@ -58,9 +64,20 @@ Tensor fill_uniform(std::string_view op, Tensor target, const UniformOptions& op
     fail(op, "from {} and to {} must be in order, and their distance finite in {}", options.from, options.to,
          target.dtype());
   }
+  const double highest = std::max(options.from, just_below(options.to, target.dtype()));
+  if (target.dtype() == float64) {
+    static const Formula fine("uniform", [](Value from, Value span, Value top, Value seed, Value offset, Value index) {
+      return minimum(from + span * fine_uniform(seed, offset, index), top);
+    });
+    const RandomDraw words = draw(options.generator);
+    evaluate_into({target}, fine,
+                  {options.from, width, highest, Input::moving(words.seed, int64), Input::moving(words.offset, int64),
+                   Input::flat_index()},
+                  {.dtype = float64, .shape = target.shape(), .device = target.device()});
+    return target;
+  }
   const Tensor samples = standard_samples(op, Distribution::uniform, target, options.generator);
   if (!samples.is_same(target) || options.from != 0 || options.to != 1) {
-    const double highest = std::max(options.from, just_below(options.to, target.dtype()));
     evaluate_into({target}, stretch, {samples, options.from, width, highest}, {.dtype = target.dtype()});
   }
   return target;
@@ -122,9 +139,12 @@ Tensor fill_bernoulli(Tensor target, const Input& probability, DType precision,
   static const Formula formula("bernoulli", [](Value p, Value seed, Value offset, Value index) {
     return random_uniform(seed, offset, index) < p;
   });
+  static const Formula fine("bernoulli", [](Value p, Value seed, Value offset, Value index) {
+    return fine_uniform(seed, offset, index) < p;
+  });
   const RandomDraw words = draw(generator);
   evaluate_into(
-      {target}, formula,
+      {target}, precision == float64 ? fine : formula,
       {probability, Input::moving(words.seed, int64), Input::moving(words.offset, int64), Input::flat_index()},
       {.dtype = precision, .shape = target.shape(), .device = target.device()});
   return target;

@@ -25,6 +25,7 @@ std::vector<Tensor> draws() {
   manual_seed(5);
   const Tensor weights = arange(1.0, 13.0).view({2, 6});
   return {rand({1001}),
+          rand({1001}, {.dtype = float64}),
           randn({1002}),
           randn({7}).narrow(0, 1, 5).normal_(),
           randint(-5, 5, {1003}),
@@ -81,6 +82,18 @@ DEVICE_TEST("rand is the Philox stream, element by element") {
   }
   CHECK_EQ(differences, 0);
   CHECK_EQ(generator.get_state().offset, (uint64_t{1} << 40) + 4);
+}
+
+DEVICE_TEST("a float64 rand has 53 random bits, of which the first 24 are float32's") {
+  const Tensor fine = rand({4, 1000}, {.generator = Generator(2), .dtype = float64});
+  CHECK(equal((fine * 0x1p24).floor().to(float32), rand({4, 1000}, {.generator = Generator(2)}) * 0x1p24));
+  const Tensor bits = (fine * 0x1p53).to(int64);
+  CHECK(equal(bits.to(float64) * 0x1p-53, fine));
+  for (int bit = 0; bit < 53; ++bit)
+    CHECK(std::abs(bitwise_and(bits, int64_t{1} << bit).ne(0).sum().item<int>() - 2000) < 150);
+  const Tensor turned = empty({1000, 4}, {.dtype = float64}).t();
+  CHECK_CLOSE(turned.uniform_({.from = 2, .to = 6, .generator = Generator(2)}), 2 + 4 * fine, 1e-15);
+  CHECK_FALSE(bernoulli(fine, {.generator = Generator(2)}).any().item<bool>());
 }
 
 GPU_TEST("the GPU draws the CPU's very numbers") {
