@@ -166,13 +166,16 @@ AttentionOutput MultiheadAttention::forward(const Tensor& query, const Tensor& k
   }
   const Tensor keys = with_extras(heads[1], bias_k, options.add_zero_attn);
   const Tensor values = with_extras(heads[2], bias_v, options.add_zero_attn);
-
-  // With is_causal the mask is not read if the kernel can apply causal masking itself.
-  const bool is_causal =
-      call.is_causal && (!call.attn_mask.defined() || (!call.key_padding_mask.defined() && !call.need_weights));
   const Shape scores{keys.size(0), num_heads, heads[0].size(2), heads[1].size(2)};
-  const AttentionOptions how{.attn_mask = merged_mask(is_causal ? Tensor() : call.attn_mask, call.key_padding_mask,
-                                                      scores, is_batched, keys.size(2) - scores[3]),
+  const int64_t extra = keys.size(2) - scores[3];
+
+  // With is_causal the mask is not read if the kernel can apply causal masking itself. That would hide the extra keys.
+  const bool is_causal = call.is_causal && extra == 0 &&
+                         (!call.attn_mask.defined() || (!call.key_padding_mask.defined() && !call.need_weights));
+  Tensor mask = is_causal ? Tensor() : call.attn_mask;
+  if (call.is_causal && !is_causal && !mask.defined())
+    mask = keys.new_ones({scores[2], scores[3]}, {.dtype = bool_}).triu({.diagonal = 1});
+  const AttentionOptions how{.attn_mask = merged_mask(mask, call.key_padding_mask, scores, is_batched, extra),
                              .dropout_p = is_training() ? options.dropout : 0,
                              .is_causal = is_causal};
 

@@ -72,6 +72,17 @@ DEVICE_TEST("MultiheadAttention's masks forbid, and spare the appended keys") {
   }
 }
 
+DEVICE_TEST("is_causal spares the appended keys too") {
+  const Tensor x = randn({3, 2, 4});
+  const Tensor future = ones({3, 3}, {.dtype = bool_}).triu({.diagonal = 1});
+  for (const bool learned : {false, true}) {
+    const nn::MultiheadAttention attention(4, 2, {.add_bias_kv = learned, .add_zero_attn = !learned});
+    const Tensor want = attention(x, x, x, {.attn_mask = future}).output;
+    CHECK_CLOSE(attention(x, x, x, {.is_causal = true}).output, want);
+    CHECK_CLOSE(attention(x, x, x, {.need_weights = false, .attn_mask = future, .is_causal = true}).output, want);
+  }
+}
+
 DEVICE_TEST("a Transformer's decoder does not see the future, nor its encoder the padding") {
   nn::Transformer model(
       {.d_model = 8, .nhead = 2, .num_encoder_layers = 2, .num_decoder_layers = 2, .dim_feedforward = 6});
