@@ -236,3 +236,5 @@ Tensor sparse_(const Tensor& tensor, double sparsity, const SparseOptions& optio
 
 }  // namespace init
 }  // namespace reel::nn
+
+void reel::detail::resume_init() { nn::skipping = false; }

@@ -6,6 +6,14 @@
 
 #include "reel/tensor/tensor.h"
 
+namespace reel::detail {
+
+/// Ends the effect of this thread's innermost SkipInit. Loading weights calls it: what is built or initialised after
+/// that has no file to fill it.
+void resume_init();
+
+}  // namespace reel::detail
+
 namespace reel::nn {
 
 /// The dtype of new modules' parameters: that of this thread's innermost DefaultDType, else float32.
@@ -23,7 +31,8 @@ class DefaultDType {
   DType previous_;
 };
 
-/// While it lives, nn::init does nothing on this thread: new modules hold garbage, ready for weights from a file.
+/// nn::init does nothing on this thread until the guard ends or weights are loaded into a module. New modules hold
+/// garbage meanwhile, ready for weights from a file.
 class SkipInit {
  public:
   [[nodiscard]] SkipInit();
@@ -82,7 +91,7 @@ struct Fans {
   int64_t fan_out;
 };
 
-/// Whether a SkipInit lives on this thread. Initialisation that does not go through nn::init should ask.
+/// Whether a SkipInit is in effect on this thread. Initialisation that does not go through nn::init should ask.
 [[nodiscard]] bool is_skipped();
 
 /// For "linear", "conv1d" to "conv_transpose3d", "sigmoid", "tanh", "relu", "leaky_relu" and "selu".

@@ -74,21 +74,22 @@ void Module::check_new_name(std::string_view op, std::string_view name) const {
   if (name.empty() || name.find('.') != std::string_view::npos) {
     fail(op, "the name \"{}\" must be neither empty nor contain a dot", name);
   }
-  bool taken = false;
-  for (const auto& slot : slots_) taken = taken || slot->name == name;
-  for (const Child& other : children_) taken = taken || other.name == name;
-  if (taken) fail(op, "this {} already has a member named \"{}\"", type_name(), name);
+  if (names_.contains(name)) fail(op, "this {} already has a member named \"{}\"", type_name(), name);
 }
 
 Module& Module::adopt(std::string_view name, std::unique_ptr<Module> module, detail::ForwardFunction forward) {
   check_new_name("Module::child", name);
   detail::invalidate_recordings();
-  return *children_.emplace_back(Child{std::string(name), std::move(module), forward}).module;
+  children_.push_back({std::string(name), std::move(module), forward});
+  names_.emplace(name, children_.size() - 1);
+  return *children_.back().module;
 }
 
 Tensor& Module::add_slot(Slot slot) {
   detail::invalidate_recordings();
-  return slots_.emplace_back(std::make_unique<Slot>(std::move(slot)))->tensor;
+  slots_.push_back(std::make_unique<Slot>(std::move(slot)));
+  names_.emplace(slots_.back()->name, std::nullopt);
+  return slots_.back()->tensor;
 }
 
 Tensor& Module::parameter(std::string_view name, const Tensor& value, const ParameterOptions& options) {
@@ -116,7 +117,7 @@ Tensor& Module::empty_parameter(std::string_view name, const Shape& shape) {
 
 Tensor& Module::buffer(std::string_view name, const Tensor& value, const BufferOptions& options) {
   check_new_name("Module::buffer", name);
-  return add_slot({std::string(name), in_default_dtype(value), false, options});
+  return add_slot({std::string(name), options.keep_dtype ? value : in_default_dtype(value), false, options});
 }
 
 Module& Module::child_at(int64_t index) const {
@@ -131,17 +132,15 @@ Module& Module::get_submodule(std::string_view path) {
   for (size_t start = 0; start <= path.size();) {
     const size_t end = std::min(path.find('.', start), path.size());
     const std::string_view step = path.substr(start, end - start);
-    Module* found = nullptr;
-    std::string names;
-    for (const Child& candidate : module->children_) {
-      if (candidate.name == step) found = candidate.module.get();
-      names += (names.empty() ? "" : ", ") + candidate.name;
-    }
-    if (found == nullptr) {
+    const auto found = module->names_.find(step);
+    const std::optional<size_t> position = found != module->names_.end() ? found->second : std::nullopt;
+    if (!position) {
+      std::string names;
+      for (const Child& other : module->children_) names += (names.empty() ? "" : ", ") + other.name;
       fail("Module", "there is no module \"{}\": {} has no child \"{}\", only [{}]", path, module->type_name(), step,
            names);
     }
-    module = found;
+    module = module->children_[*position].module.get();
     start = end + 1;
   }
   return *module;
@@ -152,8 +151,7 @@ Module& Module::exchange(std::string_view path, std::unique_ptr<Module> module, 
   const Module& old = get_submodule(path);
   const size_t dot = path.rfind('.');
   Module& parent = get_submodule(dot == std::string_view::npos ? "" : path.substr(0, dot));
-  Child* slot = parent.children_.data();
-  while (slot->module.get() != &old) ++slot;
+  Child* slot = &parent.children_[parent.names_.find(path.substr(dot + 1))->second.value_or(0)];
   if (slot->forward == nullptr) {
     fail("Module::replace", "{} uses \"{}\" as a {}, so a {} cannot take its place; only a Sequential accepts any type",
          parent.type_name(), path, old.type_name(), module->type_name());
@@ -286,6 +284,7 @@ IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadState
     copies.emplace_back(slot.tensor, std::move(source));
   });
   for (const auto& [target, source] : copies) detail::copy_into(target, source);
+  detail::resume_init();
   return incompatible;
 }
 
@@ -297,10 +296,10 @@ Module& Module::train(bool mode) {
 
 bool Module::is_training() const { return static_cast<detail::Switch&>(*training_).get(); }
 
-void Module::Walker::convert(Module& module, const std::function<Tensor(const Tensor&)>& convert) {
+void Module::Walker::convert(Module& module, const std::function<Tensor(const Slot&)>& convert) {
   const NoGrad no_grad;
   slots(module, true, [&](Slot& slot) {
-    const Tensor data = convert(slot.tensor);
+    const Tensor data = convert(slot);
     if (data.is_same(slot.tensor)) return;
     if (slot.tensor.is_leaf()) {
       detail::replace_data(slot.tensor, data);
@@ -312,24 +311,25 @@ void Module::Walker::convert(Module& module, const std::function<Tensor(const Te
 }
 
 Module& Module::to(Device device) {
-  Walker::convert(*this, [&](const Tensor& tensor) { return copied_to(tensor, device, {}); });
+  Walker::convert(*this, [&](const Slot& slot) { return copied_to(slot.tensor, device, {}); });
   return *this;
 }
 
 Module& Module::to(DType dtype) {
   check_floating_target(dtype);
-  Walker::convert(*this, [&](const Tensor& tensor) { return copied_to(tensor, {}, dtype); });
+  Walker::convert(*this, [&](const Slot& slot) { return copied_to(slot.tensor, {}, slot.dtype_for(dtype)); });
   return *this;
 }
 
 Module& Module::to(Device device, DType dtype) {
   check_floating_target(dtype);
-  Walker::convert(*this, [&](const Tensor& tensor) { return copied_to(tensor, device, dtype); });
+  Walker::convert(*this, [&](const Slot& slot) { return copied_to(slot.tensor, device, slot.dtype_for(dtype)); });
   return *this;
 }
 
 Module& Module::to(MemoryFormat format) {
-  Walker::convert(*this, [&](const Tensor& tensor) {
+  Walker::convert(*this, [&](const Slot& slot) {
+    const Tensor& tensor = slot.tensor;
     if (format != contiguous_format && tensor.dim() != (format == channels_last ? 4 : 5)) return tensor;
     // Strides of dimensions of size 1 count too: they are how a weight with one input channel tells its format.
     if (tensor.strides() == detail::strides_for("Module::to", tensor.shape(), format)) return tensor;

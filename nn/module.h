@@ -3,7 +3,9 @@
 #include <concepts>
 #include <functional>
 #include <iosfwd>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -51,8 +53,9 @@ struct ParameterOptions {
 };
 
 struct BufferOptions {
-  bool persistent = true;  ///< whether it is part of state_dict()
-  bool required = true;    ///< if not, a state that lacks it still loads, and it keeps its value
+  bool persistent = true;   ///< whether it is part of state_dict()
+  bool required = true;     ///< if not, a state that lacks it still loads, and it keeps its value
+  bool keep_dtype = false;  ///< neither DefaultDType nor `to(dtype)` converts it: for a table that must not be rounded
 };
 
 struct WalkOptions {
@@ -161,7 +164,7 @@ class Module {
 
   // These convert parameters, gradients and buffers in place: every handle stays valid, an optimizer's too.
   Module& to(Device device);
-  /// Only floating-point tensors change.
+  /// Only floating-point tensors change, and no buffer with `keep_dtype`.
   Module& to(DType dtype);
   Module& to(Device device, DType dtype);
   /// Only tensors of the format's rank change.
@@ -201,6 +204,8 @@ class Module {
 
   std::vector<std::unique_ptr<Slot>> slots_;
   std::vector<Child> children_;
+  /// Every member's name, with its position if it is a child.
+  std::map<std::string, std::optional<size_t>, std::less<>> names_;
   detail::Ref<detail::RefCounted> training_;  ///< a guarded Switch
 };
 

@@ -9,6 +9,8 @@ namespace reel::nn {
 
 /// A registered parameter or buffer.
 struct Module::Slot {
+  [[nodiscard]] DType dtype_for(DType wanted) const { return options.keep_dtype ? tensor.dtype() : wanted; }
+
   std::string name;
   Tensor tensor;
   bool is_parameter;
@@ -40,7 +42,7 @@ struct Module::Walker {
   static std::vector<Tensor> tensors(const Module& module, bool parameters, const WalkOptions& options);
   static NamedTensors named_tensors(const Module& module, bool parameters, const WalkOptions& options);
   /// Gives each tensor the data that `convert` makes of it.
-  static void convert(Module& module, const std::function<Tensor(const Tensor&)>& convert);
+  static void convert(Module& module, const std::function<Tensor(const Slot&)>& convert);
 };
 
 }  // namespace reel::nn

@@ -54,9 +54,9 @@ ModuleList<Layer> copies_of(const Layer& layer, int64_t count) {
   const DefaultDevice device(layer.linear1.weight.device());
   const DefaultDType dtype(layer.linear1.weight.dtype());
   const bool has_values = !init::is_skipped();
-  const SkipInit uninitialised;
   ModuleList<Layer> copies;
   for (int64_t i = 0; i < count; ++i) {
+    const SkipInit uninitialised;
     Layer& copy = copies.append(Layer(layer.self_attn.embed_dim, layer.self_attn.num_heads, layer.options));
     if (has_values) copy.load_state_dict(layer.state_dict());
   }

@@ -1,5 +1,7 @@
 #include "reel/nn/module.h"
 
+#include <ctime>
+
 #include "reel/autograd/grad_mode.h"
 #include "reel/nn/containers.h"
 #include "reel/nn/init.h"
@@ -263,6 +265,42 @@ DEVICE_TEST("a model is built in bfloat16 with no float32 copy and no random num
   CHECK(nn::Linear(2, 2).weight.dtype() == float32);
   CHECK_FALSE(nn::init::is_skipped());
   CHECK_REFUSES(nn::DefaultDType(int8), "int8");
+}
+
+DEVICE_TEST("loading weights ends SkipInit, so that a head can be initialised afterwards") {
+  const nn::Linear trained(2, 2);
+  const nn::SkipInit skip;
+  nn::Linear model(2, 2);
+  CHECK(nn::init::is_skipped());
+  model.load_state_dict(trained.state_dict());
+  CHECK_FALSE(nn::init::is_skipped());
+  CHECK_VALUES(nn::init::zeros_(model.weight), {0, 0, 0, 0}, 0);
+}
+
+DEVICE_TEST("a buffer with keep_dtype is never rounded") {
+  const nn::DefaultDType half(bfloat16);
+  nn::Module module;
+  const Tensor& angles = module.buffer("angles", tensor({1001.0}), {.keep_dtype = true});
+  const Tensor& other = module.buffer("other", tensor({1001.0}));
+  CHECK((angles.dtype() == float32 && other.dtype() == bfloat16));
+  module.to(float16).to(default_device(), bfloat16);
+  CHECK(angles.dtype() == float32);
+  CHECK_VALUES(angles, {1001}, 0);
+}
+
+TEST_CASE("registering and finding members takes linear time") {
+  const auto seconds_for = [](int count) {
+    const std::clock_t start = std::clock();
+    nn::Module module;
+    for (int i = 0; i < count; ++i) {
+      module.parameter(fmt::format("p{}", i), {});
+      module.child(fmt::format("c{}", i), nn::Identity());
+      (void)module.get_submodule(fmt::format("c{}", i));
+    }
+    return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+  };
+  const double few = seconds_for(1000);
+  CHECK(seconds_for(16000) < 100 * few);  // quadratic time would take 256 times as long
 }
 
 TEST_CASE("a model prints as a tree and as a summary") {
