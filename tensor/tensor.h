@@ -70,14 +70,20 @@ class Tensor {
   /// The elements in row-major order, converted to T. It synchronizes.
   template <class T>
   [[nodiscard]] std::vector<T> to_vector() const {
-    if constexpr (std::is_same_v<T, bool> || !detail::Element<T>) {
-      const auto wide =
-          to_vector<std::conditional_t<std::is_integral_v<T> && !std::is_same_v<T, bool>, int64_t, double>>();
-      return {wide.begin(), wide.end()};
-    } else {
-      std::vector<T> values(static_cast<size_t>(numel()));
-      read_into(values.data(), detail::dtype_of<T>());
-      return values;
+    try {
+      if constexpr (std::is_same_v<T, bool> || !detail::Element<T>) {
+        const auto wide =
+            to_vector<std::conditional_t<std::is_integral_v<T> && !std::is_same_v<T, bool>, int64_t, double>>();
+        return {wide.begin(), wide.end()};
+      } else {
+        std::vector<T> values(static_cast<size_t>(numel()));
+        read_into(values.data(), detail::dtype_of<T>());
+        return values;
+      }
+    } catch (const std::bad_alloc&) {
+      fail_vector_too_large();
+    } catch (const std::length_error&) {
+      fail_vector_too_large();
     }
   }
 
@@ -426,6 +432,7 @@ class Tensor {
 
  private:
   [[noreturn]] static void fail_undefined();
+  [[noreturn]] void fail_vector_too_large() const;
   [[nodiscard]] Scalar read_item() const;
   void read_into(void* host, DType dtype) const;
   [[nodiscard]] void* address(std::optional<DType> dtype) const;

@@ -23,6 +23,11 @@ Scalar Tensor::read_item() const {
   });
 }
 
+void Tensor::fail_vector_too_large() const {
+  throw OutOfMemory(fmt::format(
+      "to_vector: the host has no room for the {} elements of a tensor {}; read a part at a time", numel(), shape()));
+}
+
 void Tensor::read_into(void* host, DType dtype) const {
   detail::note_host_effect("to_vector", "return the tensor from the step and read it there");
   auto storage = detail::borrow_storage(Device::cpu(), host, numel() * reel::element_size(dtype));

@@ -54,6 +54,14 @@ DEVICE_TEST("out of memory says what was asked for and what is held, and a small
   CHECK_REFUSES(set_memory_limit(-1), "set_memory_limit", "-1");
 }
 
+#ifndef __SANITIZE_ADDRESS__  // which aborts where operator new would throw
+TEST_CASE("a vector that no host could hold is an OutOfMemory") {
+  const Tensor huge = zeros({1}, {.dtype = uint8}).expand({int64_t{1} << 56});
+  CHECK_THROWS_AS((void)huge.to_vector<double>(), OutOfMemory);
+  CHECK_REFUSES(huge.to_vector<bool>(), "to_vector", "no room");
+}
+#endif
+
 DEVICE_TEST("running out of memory anywhere in a step, eager, recorded or replayed, leaks nothing and loses no step") {
   use_deterministic_algorithms(true);
   const Tensor images = rand({8, 1, 8, 8});
