@@ -20,7 +20,7 @@ class FileFault : public Error {
 
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
-  throw FileFault(fmt::vformat(format, fmt::make_format_args(args...)));
+  throw FileFault(fmt::vformat(text_of_format(format), fmt::make_format_args(args...)));
 }
 
 template <class Body>

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <fmt/core.h>
+#if FMT_VERSION >= 110000  // fmt::format has moved out of core.h
+#include <fmt/format.h>
+#endif
 
 #include <stdexcept>
 #include <string>
@@ -24,10 +27,20 @@ namespace detail {
 
 [[noreturn]] void throw_error(std::string_view op, fmt::string_view format, fmt::format_args args);
 
+/// fmt 12 deprecates the conversion, and fmt 9 lacks get().
+template <class Format>
+fmt::string_view text_of_format(const Format& format) {
+  if constexpr (requires { format.get(); }) {
+    return format.get();
+  } else {
+    return format;
+  }
+}
+
 /// Throws an Error that reads "op: message".
 template <class... Args>
 [[noreturn]] void fail(std::string_view op, fmt::format_string<Args...> format, Args&&... args) {
-  throw_error(op, format, fmt::make_format_args(args...));
+  throw_error(op, text_of_format(format), fmt::make_format_args(args...));
 }
 
 std::string pad_text(std::string_view text, std::string_view spec);
