@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 
 #include "reel/data/image_folder.h"
 #include "reel/data/tensor_dataset.h"
 #include "reel/io/file.h"
+#include "reel/io/formats/image_format.h"
 #include "reel/io/image.h"
 #include "reel/tensor/checks.h"
 
@@ -37,6 +39,27 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
+/// By its content, so that no list of extensions needs to be complete.
+std::string_view image_format_in(const fs::path& file) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(file, ignored)) return {};
+  std::string head(256, '\0');
+  std::ifstream stream(file, std::ios::binary);
+  head.resize(static_cast<size_t>(stream.read(head.data(), std::ssize(head)).gcount()));
+  return detail::image_format_of(head);
+}
+
+/// Passing over an image would train on less data in silence.
+void check_is_no_image(const fs::path& file) {
+  const std::string_view format = image_format_in(file);
+  if (format == "PNG" || format == "JPEG") {
+    detail::fail(folder_op, "'{}' is a {} image without that extension; rename it or move it away", file.string(),
+                 format);
+  }
+  if (!format.empty() || detail::is_image_extension(detail::lower_case(file.extension().string())))
+    detail::fail(folder_op, "'{}' is neither PNG nor JPEG; convert it or move it away", file.string());
+}
+
 /// `ancestors` ends with the folder to search.
 void find_images(std::vector<fs::path> ancestors, int64_t label, std::vector<data::ImageFolder::Sample>& samples) {
   std::vector<fs::path> folders;
@@ -45,9 +68,8 @@ void find_images(std::vector<fs::path> ancestors, int64_t label, std::vector<dat
       folders.push_back(entry);
     } else if (has_extension(entry, {".png", ".jpg", ".jpeg", ".jpe", ".jfif"})) {
       samples.push_back({entry.string(), label});
-    } else if (has_extension(entry, {".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".gif", ".heic", ".avif"})) {
-      // Passing over it would train on less data in silence.
-      detail::fail(folder_op, "'{}' is neither PNG nor JPEG; convert it or move it away", entry.string());
+    } else {
+      check_is_no_image(entry);
     }
   }
   for (const fs::path& folder : folders) {
@@ -77,7 +99,7 @@ int64_t detail::common_length(const TensorList& tensors) {
 }
 
 data::ImageFolder::ImageFolder(const io::Path& root, ImageFolderOptions options) : options_(std::move(options)) {
-  detail::choose(folder_op, "mode", options_.mode, {"UNCHANGED", "GRAY", "GRAY_ALPHA", "RGB", "RGB_ALPHA"});
+  detail::choose(folder_op, "mode", options_.mode, {"UNCHANGED", "GRAY", "GRAY_ALPHA", "RGB", "RGB_ALPHA", "INDEX"});
   for (const fs::path& folder : entries_of(root.string())) {
     if (!is_folder(folder)) continue;
     const size_t before = samples_.size();

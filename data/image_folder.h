@@ -18,7 +18,7 @@ struct ImageFolderOptions {
 };
 
 /// The PNG and JPEG files anywhere below `root/CLASS/`. Classes are numbered in the order of their names, as
-/// torchvision numbers them. Hidden files and folders are passed over.
+/// torchvision numbers them. Hidden files and folders are passed over. An image of another format is an error.
 class ImageFolder {
  public:
   struct Sample {

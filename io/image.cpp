@@ -2,6 +2,7 @@
 
 #include "reel/compiler/expr/formula.h"
 #include "reel/io/archive.h"
+#include "reel/io/formats/image_format.h"
 #include "reel/io/formats/pixels.h"
 #include "reel/runtime/allocate.h"
 #include "reel/runtime/observer.h"
@@ -13,23 +14,21 @@ namespace {
 
 constexpr int64_t max_image_file_bytes = int64_t{1} << 32;
 
-Pixels decode(const std::string& path) {
+Pixels decode(const std::string& path, bool wants_indices) {
   InputFile file(path);
   const std::string head = file.head(512);
-  const bool is_png = head.starts_with("\x89PNG");
-  if (!is_png && !head.starts_with("\xff\xd8")) {
+  const std::string_view format = image_format_of(head);
+  if (format.empty()) {
     refuse_placeholder(head);
-    constexpr std::tuple<size_t, std::string_view, std::string_view> others[] = {
-        {0, "GIF8", "GIF"}, {8, "WEBP", "WebP"},         {0, "BM", "BMP"},
-        {0, "II*", "TIFF"}, {4, "ftyp", "HEIF or AVIF"}, {0, "MM", "TIFF"}};
-    for (const auto& [offset, magic, name] : others) {
-      if (head.find(magic, offset) == offset) refuse("it is a {} image; convert it to PNG or JPEG", name);
-    }
     refuse("unknown format: it is neither PNG nor JPEG");
   }
+  if (format != "PNG" && format != "JPEG") refuse("it is a {} image; convert it to PNG or JPEG", format);
   if (file.size() > max_image_file_bytes) refuse("it is too large; the limit is {} bytes", max_image_file_bytes);
   const std::string bytes = file.read(0, file.size());
-  return is_png ? decode_png(bytes) : decode_jpeg(bytes);
+  Pixels pixels = format == "PNG" ? decode_png(bytes, wants_indices) : decode_jpeg(bytes);
+  if (wants_indices && (format != "PNG" || pixels.samples.size(2) != 1))
+    refuse("mode \"INDEX\" needs a PNG image with a palette, or a grey one without alpha");
+  return pixels;
 }
 
 /// 1 to 8, from the first directory of the TIFF structure that EXIF is. Damaged metadata counts as upright.
@@ -68,7 +67,7 @@ struct PixelWalk {
   int64_t first = 0;
 };
 
-/// [channels, height, width], as uint8 or as reals from 0 to 1.
+/// [channels, height, width], as uint8, as reals from 0 to 1, or unscaled as int32.
 template <class Sample, class Out>
 Tensor to_planes(const Tensor& samples, const PixelWalk& walk, int64_t channels) {
   constexpr uint32_t white = (1U << (8 * sizeof(Sample))) - 1;
@@ -83,7 +82,7 @@ Tensor to_planes(const Tensor& samples, const PixelWalk& walk, int64_t channels)
         if constexpr (std::is_floating_point_v<Out>) {
           *out++ = static_cast<Out>(value) / white;
         } else {
-          *out++ = static_cast<Out>(sizeof(Sample) == 1 ? value : (value + 128) / 257);
+          *out++ = static_cast<Out>(sizeof(Sample) <= sizeof(Out) ? value : (value + 128) / 257);
         }
       }
     }
@@ -105,6 +104,7 @@ Tensor to_planes(const Tensor& samples, const PixelWalk& walk, int64_t channels)
 template <class Sample>
 Tensor to_planes(const Tensor& samples, const PixelWalk& walk, int64_t channels, DType dtype) {
   if (dtype == uint8) return to_planes<Sample, uint8_t>(samples, walk, channels);
+  if (!is_floating_point(dtype)) return to_planes<Sample, int32_t>(samples, walk, channels);
   if (dtype == float64) return to_planes<Sample, double>(samples, walk, channels);
   return to_planes<Sample, float>(samples, walk, channels);
 }
@@ -123,14 +123,21 @@ void Pixels::allocate(int64_t height, int64_t width, int64_t channels, bool is_d
 Tensor io::read_image(const Path& path, const ReadImageOptions& options) {
   constexpr std::string_view op = "io::read_image";
   detail::note_host_effect(op, "read files outside the captured step");
-  const int mode = detail::choose(op, "mode", options.mode, {"UNCHANGED", "GRAY", "GRAY_ALPHA", "RGB", "RGB_ALPHA"});
-  if (options.dtype != uint8 && !is_floating_point(options.dtype)) {
-    detail::fail(op, "dtype is {}, but must be uint8 or a floating-point type", options.dtype);
+  const int mode =
+      detail::choose(op, "mode", options.mode, {"UNCHANGED", "GRAY", "GRAY_ALPHA", "RGB", "RGB_ALPHA", "INDEX"});
+  const bool wants_indices = options.mode == "INDEX";
+  const bool is_wide_integer = options.dtype == int32 || options.dtype == int64;
+  if (options.dtype != uint8 && !(wants_indices ? is_wide_integer : is_floating_point(options.dtype))) {
+    detail::fail(op, "dtype is {}, but must be uint8{}", options.dtype,
+                 wants_indices ? ", int32 or int64 for mode \"INDEX\"" : " or a floating-point type");
   }
-  const detail::Pixels pixels = detail::about_file(op, path.string(), [&] { return detail::decode(path.string()); });
+  const detail::Pixels pixels =
+      detail::about_file(op, path.string(), [&] { return detail::decode(path.string(), wants_indices); });
   const Tensor& samples = pixels.samples;
+  if (wants_indices && samples.dtype() != uint8 && !is_wide_integer)
+    detail::fail(op, "'{}' has indices of 16 bits; give {{.dtype = int32}} or int64", path.string());
   const detail::PixelWalk walk(samples, options.apply_exif_orientation ? detail::orientation_in(pixels.exif) : 1);
-  const int64_t channels = mode == 0 ? samples.size(2) : mode;
+  const int64_t channels = mode == 0 || wants_indices ? samples.size(2) : mode;
   const Tensor planes = samples.dtype() == uint8 ? detail::to_planes<uint8_t>(samples, walk, channels, options.dtype)
                                                  : detail::to_planes<uint16_t>(samples, walk, channels, options.dtype);
   return planes.to(options.device ? *options.device : default_device(), options.dtype);

@@ -10,7 +10,8 @@ namespace reel::io {
 
 struct ReadImageOptions {
   /// "UNCHANGED" keeps the file's channels; a palette and CMYK become colours. "GRAY", "GRAY_ALPHA", "RGB" and
-  /// "RGB_ALPHA" give 1, 2, 3 and 4 channels.
+  /// "RGB_ALPHA" give 1, 2, 3 and 4 channels. "INDEX" gives a mask's class numbers, unscaled: the palette indices or
+  /// the grey levels of a PNG, as uint8, int32 or int64.
   std::string mode = "UNCHANGED";
   bool apply_exif_orientation = true;  ///< turns a photograph upright, as viewers do
   DType dtype = uint8;                 ///< a floating-point type gives [0, 1], and keeps all 16 bits of a deep PNG

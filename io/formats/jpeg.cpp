@@ -46,9 +46,10 @@ struct Decoder {
     if (level < 0 && !harmless) give_up(state);
   }
 
-  /// Some cameras pad before a marker. After a scan, other bytes than zeros mean that the scan is corrupt.
+  /// Cameras pad before a marker, with any bytes. Within a scan, other bytes than zeros mean that the scan is corrupt.
   [[nodiscard]] bool skipped_padding() const {
-    if (info.input_scan_number == 0) return true;
+    const int marker = errors.msg_parm.i[1];
+    if (marker < JPEG_RST0 || marker > JPEG_RST0 + 7) return true;
     // The source's position is that of the marker's first byte.
     const JOCTET* end = info.src->next_input_byte;
     const ptrdiff_t count = errors.msg_parm.i[0];

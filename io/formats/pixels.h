@@ -19,7 +19,8 @@ struct Pixels {
   std::string exif;
 };
 
-Pixels decode_png(std::string_view file);
+/// With `wants_indices` the samples are as the file has them: no palette is applied, and few bits are not scaled up.
+Pixels decode_png(std::string_view file, bool wants_indices);
 Pixels decode_jpeg(std::string_view file);
 /// `samples` is contiguous uint8 [height, width, channels] on the CPU.
 void encode_png(AtomicFile& file, const Tensor& samples);

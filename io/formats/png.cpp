@@ -32,14 +32,18 @@ struct Decoder {
     self.rest.remove_prefix(bytes);
   }
 
-  bool run(Pixels& pixels) {
+  bool run(Pixels& pixels, bool wants_indices) {
     if (setjmp(png_jmpbuf(png)) != 0) return false;
     png_set_read_fn(png, this, supply);
     png_read_info(png, info);
     const int64_t height = png_get_image_height(png, info);
     const int64_t width = png_get_image_width(png, info);
     if (height * width / 8 > std::ssize(rest) * max_compression_ratio) png_error(png, "the file is truncated");
-    png_set_expand(png);  // a palette to colours, few bits to eight, a transparent colour to alpha
+    if (wants_indices) {
+      png_set_packing(png);
+    } else {
+      png_set_expand(png);  // a palette to colours, few bits to eight, a transparent colour to alpha
+    }
     png_set_swap(png);
     png_set_interlace_handling(png);
     png_read_update_info(png, info);
@@ -48,13 +52,21 @@ struct Decoder {
     auto* first = static_cast<png_bytep>(pixels.samples.data_ptr());
     for (int64_t y = 0; y < height; ++y) rows.push_back(first + y * (pixels.samples.nbytes() / height));
     png_read_image(png, rows.data());
-    png_read_end(png, info);
-#ifdef PNG_eXIf_SUPPORTED
-    png_uint_32 exif_bytes = 0;
-    png_bytep exif = nullptr;
-    if (png_get_eXIf_1(png, info, &exif_bytes, &exif) != 0) pixels.exif.assign(exif, exif + exif_bytes);
-#endif
     return true;
+  }
+
+  /// The pixels are whole and their checksums right by now, so a file that ends badly or early is still of use.
+  void read_trailer() {
+    if (setjmp(png_jmpbuf(png)) == 0) png_read_end(png, info);
+  }
+
+  [[nodiscard]] std::string exif() const {
+#ifdef PNG_eXIf_SUPPORTED
+    png_uint_32 bytes = 0;
+    png_bytep data = nullptr;
+    if (png_get_eXIf_1(png, info, &bytes, &data) != 0) return {data, data + bytes};
+#endif
+    return {};
   }
 
   std::string_view rest;
@@ -66,11 +78,13 @@ struct Decoder {
 
 }  // namespace
 
-Pixels decode_png(std::string_view file) {
+Pixels decode_png(std::string_view file, bool wants_indices) {
   Decoder decoder(file);
   if (decoder.info == nullptr) throw std::bad_alloc();
   Pixels pixels;
-  if (!decoder.run(pixels)) refuse("the PNG image is damaged: {}", decoder.message);
+  if (!decoder.run(pixels, wants_indices)) refuse("the PNG image is damaged: {}", decoder.message);
+  decoder.read_trailer();
+  pixels.exif = decoder.exif();
   return pixels;
 }
 

@@ -21,9 +21,11 @@ void make_seeds() {
 }
 
 void test(std::string_view bytes) {
-  constexpr const char* modes[] = {"UNCHANGED", "GRAY", "GRAY_ALPHA", "RGB", "RGB_ALPHA"};
+  constexpr const char* modes[] = {"UNCHANGED", "GRAY", "GRAY_ALPHA", "RGB", "RGB_ALPHA", "INDEX"};
+  const size_t mode = bytes.size() % 6;
+  const DType wide = mode == 5 ? int64 : float32;
   (void)io::read_image(folder().write("input", bytes),
-                       {.mode = modes[bytes.size() % 5], .dtype = bytes.size() % 2 == 0 ? uint8 : float32});
+                       {.mode = modes[mode], .dtype = bytes.size() / 6 % 2 == 0 ? uint8 : wide});
 }
 
 }  // namespace reel::fuzz

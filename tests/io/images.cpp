@@ -74,6 +74,13 @@ TEST_CASE("PNG: palettes, depths, interlacing and modes") {
   const std::string deep = png_row(2, 16, PNG_COLOR_TYPE_GRAY, bytes_of<uint16_t>({1000, 65535}, true));
   CHECK_VALUES(read(deep, {.mode = "RGB_ALPHA"}), {4, 255, 4, 255, 4, 255, 255, 255}, 0);
   CHECK_VALUES(read(deep, {.dtype = float64}), {1000.0 / 65535, 1}, 1e-15);
+  CHECK_VALUES(read(palette, {.mode = "INDEX"}), {0, 1}, 0);
+  CHECK_VALUES(read(png_row(4, 2, PNG_COLOR_TYPE_GRAY, "\x1b"), {.mode = "INDEX", .dtype = int64}), {0, 1, 2, 3}, 0);
+  CHECK_VALUES(read(deep, {.mode = "INDEX", .dtype = int32}), {1000, 65535}, 0);
+  CHECK_REFUSES(read(deep, {.mode = "INDEX"}), "16 bits", "int32");
+  CHECK_REFUSES(read(palette, {.mode = "INDEX", .dtype = float32}), "float32", "INDEX");
+  CHECK_REFUSES(read(png_row(1, 8, PNG_COLOR_TYPE_RGB, "abc"), {.mode = "INDEX"}), "picture", "palette");
+  CHECK_REFUSES(read(jpeg(JCS_GRAYSCALE, "\x40", "\x80"), {.mode = "INDEX"}), "PNG");
   CHECK_REFUSES(read(deep, {.mode = "BGR"}), "BGR");
   CHECK_REFUSES(read(deep, {.dtype = int32}), "int32");
 }
@@ -102,14 +109,20 @@ TEST_CASE("a photograph is turned upright") {
 TEST_CASE("a damaged image is an error that names it") {
   const auto read_file = [](const std::string& path) { (void)io::read_image(path); };
   const std::string file = jpeg(JCS_RGB, "\xc8\x64\x32", "\x10\x20\x30");
-  check_damage(png_row(2, 8, PNG_COLOR_TYPE_RGB, "abcdef"), read_file);
+  check_damage(png_row(2, 8, PNG_COLOR_TYPE_RGB, "abcdef"), read_file, 12);  // the end chunk
   check_damage(file, read_file);
   check_damage(jpeg(JCS_GRAYSCALE, "\x40", "\x80", true), read_file);
 
   const auto before_end = [&](const std::string& bytes) { return std::string(file).insert(file.size() - 2, bytes); };
   CHECK_CLOSE(read(before_end(std::string(40, '\0'))), read(file), 0);
   CHECK_CLOSE(read(file + "a video that a phone has appended"), read(file), 0);
-  CHECK_REFUSES(read(before_end(std::string(40, 'x'))), "picture", "damaged");
+  CHECK_CLOSE(read(before_end(std::string(40, 'x'))), read(file), 0);
+  CHECK_REFUSES(read(file.substr(0, file.size() - 12) + "\xff\xd9"), "picture", "damaged");
+  const std::string png = png_row(2, 8, PNG_COLOR_TYPE_GRAY, "ab");
+  CHECK_VALUES(read(png.substr(0, png.size() - 12)), {'a', 'b'}, 0);
+  std::string wrong_checksum = png;
+  wrong_checksum[png.size() - 13] ^= 1;
+  CHECK_REFUSES(read(wrong_checksum), "CRC");
   CHECK_REFUSES(read(std::string(file).replace(file.find("\xff\xc0") + 5, 4, "\xf0\xf0\xf0\xf0")), "too large");
   CHECK_REFUSES(read("RIFF....WEBPVP8 "), "WebP");
   CHECK_REFUSES(read("<html>"), "web page");
@@ -140,4 +153,18 @@ DEVICE_TEST("an image folder feeds a loader") {
   CHECK_REFUSES(data::ImageFolder(scratch.path("")), "c.webp");
   scratch.write("bird/notes.txt", "");
   CHECK_REFUSES(data::ImageFolder(scratch.path("")), "bird", "no PNG or JPEG");
+}
+
+TEST_CASE("an image folder passes over no image in silence") {
+  const std::string png = png_row(1, 8, PNG_COLOR_TYPE_GRAY, "a");
+  const auto with = [&](const std::string& name, const std::string& bytes) {
+    const Scratch scratch;
+    scratch.write("cat/a.png", png);
+    scratch.write("cat/" + name, bytes);
+    return data::ImageFolder(scratch.path("")).size();
+  };
+  for (const char* name : {"b.heif", "b.JXL", "b.dng", "b.tga"}) CHECK_REFUSES(with(name, ""), name, "convert");
+  CHECK_REFUSES(with("b.download", "RIFF....WEBPVP8 "), "b.download", "convert");
+  CHECK_REFUSES(with("b", png), "PNG", "rename");
+  CHECK_EQ(with("labels.txt", "BMW, Fiat and other cars"), 1);
 }
