@@ -53,7 +53,7 @@ Encoding encoding_named(std::string_view name) {
     if (name == to_string(dtype)) return {dtype};
   }
   if (name == "uint16" || name == "uint32") return {name == "uint16" ? int32 : int64, true};
-  refuse("reel has no dtype for {}; convert it to another type before saving", name);
+  refuse_type("reel has no dtype for {}; convert it to another type before saving", name);
 }
 
 int64_t checked_bytes(const Shape& shape, Encoding encoding) {
@@ -69,11 +69,47 @@ int64_t checked_bytes(const Shape& shape, Encoding encoding) {
 
 Archive::Archive(std::string_view op, std::string path) : op_(op), path_(std::move(path)) {
   about_file(op_, path_, [&] { scan_file(path_, *this); });
+  if (infos_.empty() && !skipped_.empty()) {
+    require_all_tensors();
+    fail_skipped(skipped_[0]);
+  }
+}
+
+void Archive::check_new_name(const std::string& name) const {
+  if (infos_.size() + skipped_.size() == max_file_tensors)
+    refuse("it has more tensors than the limit of {}", max_file_tensors);
+  const io::SkippedEntry* other = find_skipped(name);
+  if (by_name_.contains(name) || (other != nullptr && other->is_tensor))
+    refuse("duplicate key: two tensors are named '{}'", name);
+}
+
+void Archive::skip(io::SkippedEntry entry) {
+  check_new_name(entry.name);
+  skipped_by_name_[entry.name] = skipped_.size();
+  skipped_.push_back(std::move(entry));
+}
+
+const io::SkippedEntry* Archive::find_skipped(std::string_view name) const {
+  const auto found = skipped_by_name_.find(name);
+  return found == skipped_by_name_.end() ? nullptr : &skipped_[found->second];
+}
+
+void Archive::fail_skipped(const io::SkippedEntry& entry) const {
+  if (entry.name.empty()) fail(op_, "'{}': {}", path_, entry.reason);
+  fail(op_, "'{}': {} '{}': {}", path_, entry.is_tensor ? "tensor" : "entry", entry.name, entry.reason);
+}
+
+void Archive::require_all_tensors() const {
+  const auto found = std::ranges::find_if(skipped_, &io::SkippedEntry::is_tensor);
+  if (found == skipped_.end()) return;
+  io::SkippedEntry entry = *found;
+  if (!infos_.empty()) entry.reason += ". io::Reader and io::load_into can read the file's other tensors";
+  fail_skipped(entry);
 }
 
 void Archive::add(const std::string& name, StoredTensor tensor) {
-  if (infos_.size() == max_file_tensors) refuse("it has more tensors than the limit of {}", max_file_tensors);
-  if (!by_name_.emplace(name, infos_.size()).second) refuse("duplicate key: two tensors are named '{}'", name);
+  check_new_name(name);
+  by_name_.emplace(name, infos_.size());
   std::vector<int64_t> place{tensor.offset, static_cast<int64_t>(tensor.encoding.dtype), tensor.encoding.bytes()};
   place.insert(place.end(), tensor.shape.begin(), tensor.shape.end());
   place.insert(place.end(), tensor.strides.begin(), tensor.strides.end());
@@ -89,8 +125,9 @@ std::optional<size_t> Archive::find(std::string_view name) const {
 
 Tensor Archive::read(std::string_view name, const io::LoadOptions& options) const {
   const std::optional<size_t> index = find(name);
-  if (!index) fail(op_, "'{}' has no tensor '{}'", path_, name);
-  return read(*index, options);
+  if (index) return read(*index, options);
+  if (const io::SkippedEntry* entry = find_skipped(name)) fail_skipped(*entry);
+  fail(op_, "'{}' has no tensor '{}'", path_, name);
 }
 
 Tensor Archive::read(size_t index, const io::LoadOptions& options) const {

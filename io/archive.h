@@ -28,6 +28,17 @@ struct Encoding {
   friend bool operator==(const Encoding&, const Encoding&) = default;
 };
 
+/// Trouble with one tensor that is no damage, so that the file's other tensors can still be read.
+class UnsupportedTensor : public FileFault {
+ public:
+  using FileFault::FileFault;
+};
+
+template <class... Args>
+[[noreturn]] void refuse_type(fmt::format_string<Args...> format, Args&&... args) {
+  throw UnsupportedTensor(fmt::vformat(text_of_format(format), fmt::make_format_args(args...)));
+}
+
 /// For a type's name in NumPy and PyTorch, such as "uint16". Refuses a type that reel lacks.
 Encoding encoding_named(std::string_view name);
 
@@ -54,6 +65,23 @@ class Archive {
 
   /// The format has checked that the elements lie within their source.
   void add(const std::string& name, StoredTensor tensor);
+  /// Adds what `describe()` returns, or skips the tensor if that finds its type unsupported.
+  template <class Describe>
+  void add_or_skip(const std::string& name, const Describe& describe) {
+    try {
+      add(name, describe());
+    } catch (const UnsupportedTensor& fault) {
+      skip({name, fault.what(), true});
+    }
+  }
+  void skip(io::SkippedEntry entry);
+
+  [[nodiscard]] const std::vector<io::SkippedEntry>& skipped() const { return skipped_; }
+  /// Null unless an entry of that name was skipped.
+  [[nodiscard]] const io::SkippedEntry* find_skipped(std::string_view name) const;
+  [[noreturn]] void fail_skipped(const io::SkippedEntry& entry) const;
+  /// Throws if a tensor was skipped for its type.
+  void require_all_tensors() const;
 
   [[nodiscard]] const std::vector<io::TensorInfo>& tensors() const { return infos_; }
   [[nodiscard]] const StoredTensor& stored(size_t index) const { return stored_[index]; }
@@ -66,12 +94,16 @@ class Archive {
   io::Metadata metadata;
 
  private:
+  void check_new_name(const std::string& name) const;
+
   std::string_view op_;
   std::string path_;
   std::vector<io::TensorInfo> infos_;
   std::vector<StoredTensor> stored_;
   std::vector<size_t> originals_;
   std::map<std::string, size_t, std::less<>> by_name_;
+  std::vector<io::SkippedEntry> skipped_;
+  std::map<std::string, size_t, std::less<>> skipped_by_name_;
   std::map<std::pair<const Source*, std::vector<int64_t>>, size_t> by_place_;
 };
 

@@ -115,6 +115,7 @@ std::optional<int64_t> Checkpoint::restore() const {
     return {};
   }
   const Archive archive(restore_op, path());
+  archive.require_all_tensors();
   const Header header = detail::about_file(restore_op, path(), [&] { return read_header(archive.metadata); });
   meet_ranks(fmt::format("with a file of step {}", header.step));
 

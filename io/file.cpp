@@ -11,6 +11,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
+#include <filesystem>
+#include <optional>
 #include <system_error>
 
 namespace reel::detail {
@@ -84,6 +86,18 @@ class GzipStream final : public Source {
 std::string temporary_name(const std::string& path) {
   static std::atomic<unsigned> count = 0;
   return fmt::format("{}.reel-{}-{:x}-{}.tmp", folder_of(path), getpid(), std::time(nullptr), count++);
+}
+
+/// Where the chain of symbolic links at `path` ends, whether or not a file is there. Nothing if it runs in a circle.
+std::optional<std::string> end_of_links(std::string path) {
+  constexpr int most_links = 40;  // as in Linux
+  for (int links = 0; links <= most_links; ++links) {
+    std::error_code no_link;
+    const std::string target = std::filesystem::read_symlink(path, no_link).string();
+    if (no_link) return path;
+    path = target.starts_with('/') ? target : folder_of(path) + target;
+  }
+  return {};
 }
 
 std::string link_to(const Descriptor& descriptor) { return fmt::format("/proc/self/fd/{}", descriptor.get()); }
@@ -160,16 +174,15 @@ void refuse_placeholder(std::string_view head) {
   }
 }
 
-AtomicFile::AtomicFile(const std::string& path) : path_(path) {
+AtomicFile::AtomicFile(const std::string& path) {
   check_path(path);
   struct stat old{};
   const bool replaces = stat(path.c_str(), &old) == 0;
-  if (replaces) {
-    if (!S_ISREG(old.st_mode)) refuse("it is a folder, a pipe or a device, not a regular file");
-    // A symbolic link stays, and what it points to is replaced.
-    const std::unique_ptr<char, decltype(&std::free)> real(realpath(path.c_str(), nullptr), std::free);
-    if (real) path_ = real.get();
-  }
+  if (replaces && !S_ISREG(old.st_mode)) refuse("it is a folder, a pipe or a device, not a regular file");
+  // A symbolic link stays, and what it points to is written.
+  const std::optional<std::string> target = end_of_links(path);
+  if (!target) refuse("its symbolic links run in a circle");
+  path_ = *target;
 #ifdef O_TMPFILE
   // A file without a name leaves nothing behind when the process is killed.
   descriptor_.reset(open((folder_of(path_) + ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
@@ -223,7 +236,10 @@ std::string lower_case(std::string_view text) {
 
 bool may_exist(const std::string& path) {
   struct stat status{};
-  return lstat(path.c_str(), &status) == 0 || errno != ENOENT;
+  const std::optional<std::string> target = end_of_links(path);
+  if (!target || lstat(target->c_str(), &status) == 0 || errno != ENOENT) return true;
+  // A link into a folder that is missing may lead to a disk that is not mounted.
+  return *target != path && stat((folder_of(*target) + ".").c_str(), &status) != 0;
 }
 
 uint64_t little_endian(std::string_view bytes) { return big_endian(std::string(bytes.rbegin(), bytes.rend())); }

@@ -1,6 +1,7 @@
 #include "reel/io/io.h"
 
 #include "reel/io/formats/formats.h"
+#include "reel/io/formats/model_folder.h"
 #include "reel/tensor/checks.h"
 
 namespace reel::io {
@@ -34,10 +35,16 @@ void write_file(std::string_view op, const std::string& path, const StateDict& t
   });
 }
 
+detail::Archive open_whole(std::string_view op, const Path& path) {
+  detail::Archive archive(op, detail::weight_file(op, path.string()));
+  archive.require_all_tensors();
+  return archive;
+}
+
 }  // namespace
 
 StateDict load(const Path& path, const LoadOptions& options) {
-  const detail::Archive archive("io::load", path.string());
+  const detail::Archive archive = open_whole("io::load", path);
   const std::vector<TensorInfo>& infos = archive.tensors();
   StateDict tensors;
   for (size_t i = 0; i < infos.size(); ++i) {
@@ -49,7 +56,7 @@ StateDict load(const Path& path, const LoadOptions& options) {
 }
 
 Tensor load_tensor(const Path& path, const LoadOptions& options) {
-  const detail::Archive archive("io::load_tensor", path.string());
+  const detail::Archive archive = open_whole("io::load_tensor", path);
   const std::vector<TensorInfo>& infos = archive.tensors();
   if (infos.empty()) detail::fail("io::load_tensor", "'{}' holds no tensor", path.string());
   if (infos.size() > 1) {
@@ -67,12 +74,14 @@ void save_tensor(const Path& path, const Tensor& tensor, const SaveOptions& opti
   write_file("io::save_tensor", path.string(), {{"tensor", tensor}}, options);
 }
 
-Reader::Reader(const Path& path) : archive_(std::make_unique<detail::Archive>("io::Reader", path.string())) {}
+Reader::Reader(const Path& path)
+    : archive_(std::make_unique<detail::Archive>("io::Reader", detail::weight_file("io::Reader", path.string()))) {}
 Reader::Reader(Reader&&) noexcept = default;
 Reader& Reader::operator=(Reader&&) noexcept = default;
 Reader::~Reader() = default;
 
 const std::vector<TensorInfo>& Reader::tensors() const { return archive_->tensors(); }
+const std::vector<SkippedEntry>& Reader::skipped() const { return archive_->skipped(); }
 const Metadata& Reader::metadata() const { return archive_->metadata; }
 bool Reader::contains(std::string_view name) const { return archive_->find(name).has_value(); }
 Tensor Reader::read(std::string_view name, const LoadOptions& options) const { return archive_->read(name, options); }

@@ -28,6 +28,7 @@ struct LoadOptions {
 /// All tensors of a file: safetensors or an index of shards, .npy, .npz, IDX, or an archive of torch.save, TorchScript
 /// or libtorch. The content decides the format, and no code in the file is run. Nested containers flatten to dotted
 /// keys; a lone tensor has the key "". Tied weights come back as one tensor; all others have memory of their own.
+/// Python objects are left out, and a tensor of a type that reel lacks is an error. `path` may be a model's folder.
 [[nodiscard]] StateDict load(const Path& path, const LoadOptions& options = {});
 
 /// The tensor of a file that holds exactly one.
@@ -52,6 +53,13 @@ struct TensorInfo {
   Shape shape{};
 };
 
+/// An entry that has tensors, but that cannot be read.
+struct SkippedEntry {
+  std::string name{};
+  std::string reason{};
+  bool is_tensor = false;  ///< of a type that reel lacks; otherwise it is a Python object with tensors inside
+};
+
 /// An open file of any format that load() knows, whose tensors are read one at a time. For one thread at a time.
 class Reader {
  public:
@@ -63,6 +71,8 @@ class Reader {
 
   /// In the file's order.
   [[nodiscard]] const std::vector<TensorInfo>& tensors() const;
+  /// What tensors() leaves out. Reading one of these is an error that gives its reason.
+  [[nodiscard]] const std::vector<SkippedEntry>& skipped() const;
   [[nodiscard]] const Metadata& metadata() const;
   [[nodiscard]] bool contains(std::string_view name) const;
   [[nodiscard]] Tensor read(std::string_view name, const LoadOptions& options = {}) const;

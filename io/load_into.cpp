@@ -1,7 +1,9 @@
 #include "reel/io/load_into.h"
 
 #include "reel/compiler/expr/copy.h"
+#include "reel/io/formats/model_folder.h"
 #include "reel/io/streaming.h"
+#include "reel/nn/init.h"
 
 namespace reel {
 namespace detail {
@@ -28,19 +30,29 @@ void stream_into(const Archive& archive, const std::string& prefix, const StateD
     // Module::check_state_dict lets a vector of one element stand for a scalar, as old files have it.
     copy_into(target, target.dim() == 0 ? alias(values, {.dtype = values.dtype()}) : values);
   }
+  resume_init();
 }
 
 }  // namespace detail
 
 nn::IncompatibleKeys io::load_into(const Path& path, nn::Module& module, const LoadIntoOptions& options) {
-  const detail::Archive archive("io::load_into", path.string());
+  const detail::Archive archive("io::load_into", detail::weight_file("io::load_into", path.string()));
+  const StateDict targets = module.state_dict();
+  std::vector<std::string> unreadable;
+  for (const SkippedEntry& entry : archive.skipped()) {
+    if (!entry.name.starts_with(options.prefix)) continue;
+    const std::string key = entry.name.substr(options.prefix.size());
+    if (targets.contains(key)) archive.fail_skipped(entry);
+    if (entry.is_tensor) unreadable.push_back(key);
+  }
   nn::IncompatibleKeys left_over;
   try {
     left_over = module.check_state_dict(detail::outline(archive, options.prefix), {.strict = options.strict});
   } catch (const Error& error) {
     detail::fail("io::load_into", "'{}': {}", path.string(), error.what());
   }
-  detail::stream_into(archive, options.prefix, module.state_dict());
+  detail::stream_into(archive, options.prefix, targets);
+  left_over.unexpected_keys.insert(left_over.unexpected_keys.end(), unreadable.begin(), unreadable.end());
   return left_over;
 }
 

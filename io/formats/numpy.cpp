@@ -20,10 +20,10 @@ Encoding encoding_of(const std::string& descr) {
       {"H", "uint16"},  {"i", "int32"},   {"I", "uint32"}, {"q", "int64"}, {"Q", "uint64"},
       {"e", "float16"}, {"f", "float32"}, {"d", "float64"}};
   const std::string code = descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
-  if (code.starts_with('O')) refuse("it holds pickled Python objects ('{}'), which are never loaded", descr);
-  if (code.starts_with('U') || code.starts_with('S')) refuse("it holds strings ('{}'), not numbers", descr);
-  if (code.starts_with('M') || code.starts_with('m')) refuse("it holds datetimes or timedeltas ('{}')", descr);
-  if (code.starts_with('V')) refuse("it holds void records or a type that is not NumPy's own ('{}')", descr);
+  if (code.starts_with('O')) refuse_type("it holds pickled Python objects ('{}'), which are never loaded", descr);
+  if (code.starts_with('U') || code.starts_with('S')) refuse_type("it holds strings ('{}'), not numbers", descr);
+  if (code.starts_with('M') || code.starts_with('m')) refuse_type("it holds datetimes or timedeltas ('{}')", descr);
+  if (code.starts_with('V')) refuse_type("it holds void records or a type that is not NumPy's own ('{}')", descr);
 
   std::string name = code;
   for (const auto& [letter, known] : letters) {
@@ -36,9 +36,13 @@ Encoding encoding_of(const std::string& descr) {
       name = fmt::format("{}{}", kind, 8 * bytes);
     }
   }
-  Encoding encoding = about_part("type", descr, [&] { return encoding_named(name); });
-  encoding.big_endian = descr.starts_with('>');
-  return encoding;
+  try {
+    Encoding encoding = encoding_named(name);
+    encoding.big_endian = descr.starts_with('>');
+    return encoding;
+  } catch (const UnsupportedTensor& fault) {
+    refuse_type("type '{}': {}", descr, fault.what());
+  }
 }
 
 /// Reads `{'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }`, as any Python or other writer spells it.
@@ -55,7 +59,8 @@ class HeaderParser {
       const std::string key = quoted();
       expect(":");
       if (key == "descr") {
-        if (accept("[") || accept("(")) refuse("it holds records with fields; save each field as an array of its own");
+        if (accept("[") || accept("("))
+          refuse_type("it holds records with fields; save each field as an array of its own");
         encoding = encoding_of(quoted());
       } else if (key == "fortran_order") {
         fortran_order = accept("True");
@@ -167,13 +172,13 @@ void scan_npz(Zip& zip, Archive& archive) {
     if (!has_suffix && source->head(std::ssize(npy_magic)) != npy_magic) continue;
     const std::string name = member.name.substr(0, member.name.size() - (has_suffix ? 4 : 0));
     try {
-      archive.add(name, about_part("array", name, [&] { return scan_npy(source); }));
+      about_part("array", name, [&] { archive.add_or_skip(name, [&] { return scan_npy(source); }); });
     } catch (const FileFault&) {
       source->verify();  // a wrong checksum explains a bad header best
       throw;
     }
   }
-  if (archive.tensors().empty() && !zip.members().empty()) {
+  if (archive.tensors().empty() && archive.skipped().empty() && !zip.members().empty()) {
     refuse("the zip archive has neither .npy arrays nor PyTorch's data.pkl; if it holds a file of tensors, unpack it");
   }
 }

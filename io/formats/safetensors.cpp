@@ -21,7 +21,7 @@ Encoding encoding_of(const std::string& code) {
   for (const auto& [known, name] : type_names) {
     if (code == known) return encoding_named(name);
   }
-  refuse("its dtype {} is unsupported; convert it to another type before saving", code);
+  refuse_type("its dtype {} is unsupported; convert it to another type before saving", code);
 }
 
 std::string_view code_of(DType dtype) {
@@ -88,9 +88,6 @@ void scan_safetensors(const SourcePtr& source, Archive& archive) {
   for (const Json& entry : header.items) {
     if (entry.key == metadata_key) continue;
     about_part("tensor", entry.key, [&] {
-      const Encoding encoding = encoding_of(entry.at("dtype", Kind::string).text);
-      const Shape shape = integers(entry, "shape");
-      const int64_t bytes = checked_bytes(shape, encoding);
       const Shape offsets = integers(entry, "data_offsets");
       if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0]) {
         refuse("its data_offsets {} are an invalid range", offsets);
@@ -98,10 +95,15 @@ void scan_safetensors(const SourcePtr& source, Archive& archive) {
       if (offsets[1] > data_bytes) {
         refuse("its offsets {} lie beyond the {} bytes of data; the file is truncated or damaged", offsets, data_bytes);
       }
-      if (offsets[1] - offsets[0] != bytes) {
-        refuse("its shape {} needs {} bytes, which does not match its offsets {}", shape, bytes, offsets);
-      }
-      archive.add(entry.key, {source, data_start + offsets[0], encoding, shape, contiguous_strides(shape)});
+      archive.add_or_skip(entry.key, [&]() -> StoredTensor {
+        const Shape shape = integers(entry, "shape");
+        const Encoding encoding = encoding_of(entry.at("dtype", Kind::string).text);
+        const int64_t bytes = checked_bytes(shape, encoding);
+        if (offsets[1] - offsets[0] != bytes) {
+          refuse("its shape {} needs {} bytes, which does not match its offsets {}", shape, bytes, offsets);
+        }
+        return {source, data_start + offsets[0], encoding, shape, contiguous_strides(shape)};
+      });
       ranges.push_back({offsets[0], offsets[1], entry.key});
     });
   }
@@ -121,6 +123,10 @@ void scan_shard_index(Source& source, const std::string& folder, Archive& archiv
       }
       const auto [shard, is_new] = shards.try_emplace(name);
       if (is_new) scan_file(folder + name, shard->second, true);
+      if (const io::SkippedEntry* skipped = shard->second.find_skipped(entry.key)) {
+        archive.skip({entry.key, fmt::format("in shard '{}': {}", name, skipped->reason), true});
+        return;
+      }
       const std::optional<size_t> found = shard->second.find(entry.key);
       if (!found) refuse("tensor '{}' is missing, though the index lists it", entry.key);
       StoredTensor tensor = shard->second.stored(*found);

@@ -87,19 +87,18 @@ class StreamContainer final : public TorchContainer {
  public:
   StreamContainer(const SourcePtr& source, const Pickle& object) {
     // Each storage starts with its number of elements, whose size only the object's pickle tells.
-    std::map<std::string, Encoding> encodings;
+    std::map<std::string, int64_t> widths;
     for (const PyValue& value : object.values) {
       if (!StorageReference::describes_one(value)) continue;
       const StorageReference storage(value);
-      encodings.emplace(storage.key, storage.encoding);
+      widths.emplace(storage.key, storage.element_bytes);
     }
     const Pickle keys(*source, object.end);
     int64_t offset = keys.end;
     for (const PyValue* key : keys.root->items) {
-      const auto encoding = encodings.find(key->as_string());
-      if (encoding == encodings.end()) refuse("it is damaged: no tensor uses storage '{}'", key->text);
-      const int64_t bytes =
-          checked_bytes({static_cast<int64_t>(little_endian(source->read(offset, 8)))}, encoding->second);
+      const auto width = widths.find(key->as_string());
+      if (width == widths.end()) refuse("it is damaged: no tensor uses storage '{}'", key->text);
+      const int64_t bytes = storage_bytes(static_cast<int64_t>(little_endian(source->read(offset, 8))), width->second);
       offset += 8;
       if (bytes > source->size() - offset) refuse("it is truncated in storage '{}', of {} bytes", key->text, bytes);
       places_[key->text] = {source, offset, bytes};
@@ -133,6 +132,14 @@ void scan_torch_zip(Zip& zip, const std::string& root, Archive& archive) {
   const SourcePtr source = container.open("data.pkl");
   source->verify();
   add_torch_tensors(Pickle(*source, 0), container, archive);
+  const auto is_constant = [prefix = root + "constants/"](const Zip::Member& one) {
+    return one.name.starts_with(prefix);
+  };
+  if (std::ranges::any_of(zip.members(), is_constant)) {
+    archive.skip({"constants.pkl",
+                  "these tensors are constants of the code and have no names, as all weights of a frozen TorchScript "
+                  "module are; save the module before torch.jit.freeze, or save its state_dict()"});
+  }
 }
 
 bool is_torch_stream(std::string_view head) {

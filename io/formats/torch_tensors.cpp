@@ -35,8 +35,19 @@ Encoding storage_encoding(std::string_view type) {
     if (last_part(type) == std::string(prefix) + "Storage") return encoding_named(name);
   }
   if (last_part(type).starts_with('Q'))
-    refuse("quantized tensors ({}) are unsupported; dequantize before saving", type);
+    refuse_type("quantized tensors ({}) are unsupported; dequantize before saving", type);
   return encoding_named(type);
+}
+
+/// Also of the types that reel lacks, since a legacy stream must be read past them.
+int64_t element_bytes_of(std::string_view type) {
+  constexpr std::pair<std::string_view, int64_t> lacking[] = {
+      {"ComplexFloat", 8}, {"ComplexDouble", 16}, {"QInt8", 1}, {"QUInt8", 1},
+      {"QUInt4x2", 1},     {"QUInt2x4", 1},       {"QInt32", 4}};
+  for (const auto& [prefix, bytes] : lacking) {
+    if (last_part(type) == std::string(prefix) + "Storage") return bytes;
+  }
+  return storage_encoding(type).bytes();
 }
 
 Shape integers(const PyValue& tuple) {
@@ -71,13 +82,18 @@ std::vector<bool> find_holders(const Pickle& pickle) {
   return holds;
 }
 
+bool is_plain_key(const PyValue& key) {
+  return key.kind == Kind::string || key.kind == Kind::integer || key.kind == Kind::boolean || key.kind == Kind::none ||
+         key.kind == Kind::real;
+}
+
 /// As Python's str() gives it.
 std::string key_text(const PyValue& key) {
   if (key.kind == Kind::string) return key.text;
   if (key.kind == Kind::integer) return std::to_string(key.integer);
   if (key.kind == Kind::boolean) return key.integer != 0 ? "True" : "False";
   if (key.kind == Kind::none) return "None";
-  if (key.kind != Kind::real) refuse("a dict of tensors has an unsupported key: neither a string nor a number");
+  if (key.kind != Kind::real) refuse("a key is neither a string nor a number");
   const std::string text = fmt::format("{}", std::bit_cast<double>(key.integer));
   return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
 }
@@ -104,16 +120,24 @@ class Flattener {
     } else if (value.kind == Kind::call) {
       visit_call(value, prefix, depth);
     } else {
-      refuse_object(value.kind == Kind::set ? "set" : "Storage", prefix);
+      skip_object(value.kind == Kind::set ? "set" : "Storage", prefix);
     }
   }
 
  private:
   static std::string name_of(const std::string& prefix) { return prefix.substr(0, prefix.size() - 1); }
 
-  [[noreturn]] static void refuse_object(std::string_view type, const std::string& prefix) {
-    refuse("{} an object of class {} with tensors inside, which only Python could build; save a state_dict() instead",
-           prefix.empty() ? "it holds" : fmt::format("'{}' is", name_of(prefix)), type);
+  void skip(const std::string& name, const std::string& reason, bool is_tensor = false) {
+    spend(name.size() + reason.size());
+    archive_.skip({name, reason, is_tensor});
+  }
+
+  void skip_object(std::string_view type, const std::string& prefix, bool counts_as_tensor = false) {
+    skip(name_of(prefix),
+         fmt::format("it is an object of class {} with tensors inside, which only Python could build; save a "
+                     "state_dict() instead",
+                     type),
+         counts_as_tensor);
   }
 
   void spend(size_t work) {
@@ -124,8 +148,13 @@ class Flattener {
   void visit_entries(const std::vector<PyValue*>& items, const std::string& prefix, size_t depth) {
     for (size_t i = 0; i + 1 < items.size(); i += 2) {
       spend(1);
-      if (holds_[items[i]->id] || holds_[items[i + 1]->id]) {
-        visit(*items[i + 1], prefix + key_text(*items[i]) + ".", depth + 1);
+      const PyValue& key = *items[i];
+      if (!holds_[key.id] && !holds_[items[i + 1]->id]) continue;
+      if (is_plain_key(key)) {
+        visit(*items[i + 1], prefix + key_text(key) + ".", depth + 1);
+      } else {  // Lightning once filed its callbacks' states under their classes.
+        skip(prefix + (key.kind == Kind::global ? key.text : fmt::format("<key {}>", i / 2)),
+             "its key is neither a string nor a number");
       }
     }
   }
@@ -135,7 +164,8 @@ class Flattener {
     if (rebuilds_tensor(name)) {
       visit_rebuild(last_part(name), *call.arguments, prefix, depth);
     } else if (is_any_of(name, {"collections.OrderedDict", "collections.defaultdict"})) {
-      if (call.state != nullptr && holds_[call.state->id]) refuse_object(name, prefix);
+      if (call.state != nullptr && holds_[call.state->id])
+        skip(prefix + "__dict__", "these are attributes of the dict, not its entries");
       if (holds_[call.arguments->id]) {  // Python 2 passes the entries as a list of pairs
         for (const PyValue* pair : call.arguments->at(0).items) visit_entries(pair->items, prefix, depth);
       }
@@ -147,13 +177,24 @@ class Flattener {
     } else if (container_.has_script_modules && name.starts_with("__torch__.")) {
       visit_script_module(call, prefix, depth);
     } else {
-      refuse_object(name.empty() ? "unknown" : name, prefix);
+      skip_object(class_of(call), prefix);
     }
+  }
+
+  static std::string_view class_of(const PyValue& call) {
+    const std::string_view name = call.callee_name();
+    if (last_part(name) == "getattr") return "method";
+    const std::vector<PyValue*>& arguments = call.arguments->items;
+    if (last_part(name) == "_reconstructor" && !arguments.empty() && arguments[0]->kind == Kind::global)
+      return arguments[0]->text;
+    return name.empty() ? "unknown" : name;
   }
 
   void visit_script_module(const PyValue& module, const std::string& prefix, size_t depth) {
     if (module.state == nullptr || module.state->kind != Kind::dict) {
-      refuse_object(fmt::format("{} (quantized, or with a state of its own making)", module.callee_name()), prefix);
+      // These are a layer's weights, so io::load must not pass over them.
+      skip_object(fmt::format("{} (quantized, or with a state of its own making)", module.callee_name()), prefix, true);
+      return;
     }
     const std::set<std::string>* state_names = container_.state_names(module.callee_name());
     const std::vector<PyValue*>& items = module.state->items;
@@ -163,8 +204,11 @@ class Flattener {
       spend(1 + name.size());
       // Other attributes, such as a recurrent layer's list of its own weights, are not in a state_dict.
       const bool is_state = state_names != nullptr ? state_names->contains(name) : !attribute.is_sequence();
-      if (is_state || attribute.callee_name().starts_with("__torch__."))
+      if (is_state || attribute.callee_name().starts_with("__torch__.")) {
         visit(attribute, prefix + name + ".", depth + 1);
+      } else if (holds_[attribute.id]) {
+        skip(prefix + name, "it is an attribute of a TorchScript module, but neither a parameter nor a buffer");
+      }
     }
   }
 
@@ -177,22 +221,28 @@ class Flattener {
       visit_rebuild(last_part(arguments.at(0).text), arguments.at(2), prefix, depth + 1);
     } else {
       const std::string name = name_of(prefix);
-      add(name, about_part("tensor", name, [&] { return describe_tensor(function, arguments); }));
+      about_part("tensor", name, [&] {
+        try {
+          add(name, describe_tensor(function, arguments));
+        } catch (const UnsupportedTensor& fault) {
+          skip(name, fault.what(), true);
+        }
+      });
     }
   }
 
   /// `arguments` are (storage, offset, shape, strides, requires_grad, hooks), from version 3 a dtype, then flags.
   StoredTensor describe_tensor(std::string_view function, const PyValue& arguments) {
-    if (function == "_rebuild_qtensor") refuse("quantized tensors are unsupported; dequantize before saving");
+    if (function == "_rebuild_qtensor") refuse_type("quantized tensors are unsupported; dequantize before saving");
     if (!is_any_of(function, {"_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3"})) {
-      refuse("only dense tensors with their data are supported, not those of {}", function);
+      refuse_type("only dense tensors with their data are supported, not those of {}", function);
     }
     const StorageReference storage(arguments.at(0));
     const bool has_dtype = function == "_rebuild_tensor_v3";
-    Encoding encoding = has_dtype ? encoding_named(last_part(arguments.at(6).text)) : storage.encoding;
+    Encoding encoding = has_dtype ? encoding_named(last_part(arguments.at(6).text)) : storage_encoding(storage.type);
     encoding.big_endian = container_.big_endian;
     if (const size_t flags = has_dtype ? 7 : 6; arguments.items.size() > flags && !arguments.at(flags).items.empty()) {
-      refuse("lazily negated or conjugated views are unsupported; call resolve_neg() before saving");
+      refuse_type("lazily negated or conjugated views are unsupported; call resolve_neg() before saving");
     }
 
     const int64_t offset = arguments.at(1).as_integer();
@@ -229,8 +279,8 @@ class Flattener {
     archive_.add(name, tensor);
     if (archive_.original_of(index) == index) tensor_bytes_ += checked_bytes(tensor.shape, tensor.encoding);
     if (tensor_bytes_ > free_view_bytes + max_view_expansion * stored_bytes_) {
-      refuse("tensor '{}': views expand {} stored bytes to {}, which is too large; the limit is {} times and 1 GiB",
-             name, stored_bytes_, tensor_bytes_, max_view_expansion);
+      refuse("views expand {} stored bytes to {}, which is too large; the limit is {} times and 1 GiB", stored_bytes_,
+             tensor_bytes_, max_view_expansion);
     }
   }
 
@@ -245,6 +295,10 @@ class Flattener {
 
 }  // namespace
 
+int64_t storage_bytes(int64_t elements, int64_t element_bytes) {
+  return checked_bytes({elements}, {uint8}) * element_bytes;
+}
+
 bool StorageReference::describes_one(const PyValue& value) {
   return value.kind == Kind::persistent && !value.arguments->items.empty() &&
          value.arguments->items[0]->text == "storage";
@@ -253,11 +307,12 @@ bool StorageReference::describes_one(const PyValue& value) {
 StorageReference::StorageReference(const PyValue& persistent) {
   if (!describes_one(persistent)) refuse("it has no storage, so the pickle is malformed or not from torch.save");
   const PyValue& fields = *persistent.arguments;
-  encoding = storage_encoding(fields.at(1).text);
+  type = fields.at(1).text;
+  element_bytes = element_bytes_of(type);
   key = key_text(fields.at(2));
-  bytes = checked_bytes({fields.at(4).as_integer()}, encoding);
+  bytes = storage_bytes(fields.at(4).as_integer(), element_bytes);
   if (fields.items.size() > 5 && fields.at(5).kind != Kind::none) {
-    view_offset = checked_bytes({fields.at(5).at(1).as_integer()}, encoding);
+    view_offset = storage_bytes(fields.at(5).at(1).as_integer(), element_bytes);
   }
 }
 

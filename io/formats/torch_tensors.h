@@ -15,10 +15,14 @@ struct StorageReference {
   static bool describes_one(const PyValue& value);
 
   std::string key;
-  Encoding encoding;
+  std::string type;  ///< such as "torch.FloatStorage"
+  int64_t element_bytes = 0;
   int64_t bytes = 0;
   int64_t view_offset = 0;  ///< in bytes
 };
+
+/// Refuses a count that is negative or too large.
+int64_t storage_bytes(int64_t elements, int64_t element_bytes);
 
 /// What differs between the zip archive and the legacy stream.
 class TorchContainer {

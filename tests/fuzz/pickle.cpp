@@ -35,6 +35,7 @@ void make_seeds() {
       "ctorch._utils\n_rebuild_tensor_v2\n((Vstorage\nctorch\nFloatStorage\nV0\nVcpu\nI24\ntQI0\n(I2\nI3\nt("
       "I3\nI1\ntI00\n}tR";
   keep_seed("(Va\n" + tensor + "p0\nVb\n(g0\nI1\nld.");
+  keep_seed("(Va\n" + tensor + "p0\ncmetrics\nMean\ng0\nVb\nc__builtin__\ngetattr\n(g0\nVf\ntRd.");
   keep_seed("\x80\2c__torch__\nNet\n)\x81}(Vweight\n" + tensor + "ub." + std::string(marker) +
             "class Net(Module):\n  __parameters__ = [\"weight\", ]\n  __buffers__ = []\n");
 }

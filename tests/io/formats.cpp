@@ -2,7 +2,10 @@
 #include <unistd.h>
 
 #include "damage.h"
+#include "reel/io/checkpoint.h"
 #include "reel/io/io.h"
+#include "reel/io/load_into.h"
+#include "reel/nn/linear.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/tensor/memory.h"
 #include "scratch.h"
@@ -118,6 +121,74 @@ TEST_CASE("saving keeps a symbolic link and the old file's permissions") {
   struct stat status{};
   stat(real.c_str(), &status);
   CHECK_EQ(status.st_mode & 0777, 0600);
+}
+
+TEST_CASE("a first save goes through a chain of links to a file that does not exist yet") {
+  const Scratch scratch;
+  const std::string real = scratch.path("disk/real");
+  REQUIRE((symlink("real", scratch.path("disk/inner").c_str()) == 0 &&
+           symlink("disk/inner", scratch.path("link").c_str()) == 0));
+  const io::Checkpoint checkpoint(scratch.path("link"), {});
+  CHECK_FALSE(checkpoint.restore().has_value());
+  checkpoint.save(7);
+  CHECK_EQ(io::Checkpoint(real, {}).restore(), 7);
+
+  REQUIRE((symlink("circle", scratch.path("circle").c_str()) == 0 &&
+           symlink("unmounted/x", scratch.path("lost").c_str()) == 0));
+  CHECK_REFUSES(io::save_tensor(scratch.path("circle"), tensor(3)), "circle");
+  CHECK_REFUSES(io::save_tensor(scratch.path("lost"), tensor(3)), "No such file");
+  CHECK_REFUSES(io::Checkpoint(scratch.path("lost"), {}).restore(), "No such file");
+}
+
+DEVICE_TEST("a tensor of a type that reel lacks stops only those who ask for it") {
+  const Scratch scratch;
+  const std::string two = bytes_of({2.F});
+  const std::string plain = scratch.write(
+      "x.safetensors",
+      safetensors("{" + entry("weight", "F32", "[1, 1]", 0, 4) + "," + entry("bias", "F8_E8M0", "[1]", 4, 5) + "}",
+                  two + "x"));
+  const std::string index =
+      scratch.write("x.json", R"({"weight_map": {"weight": "x.safetensors", "bias": "x.safetensors"}})");
+  const std::string arrays =
+      scratch.write_zip("x.npz", {{"weight.npy", npy("<f4", "(1, 1)", two)}, {"bias.npy", npy("<U1", "(1,)", "abcd")}});
+  for (const std::string& path : {plain, index, arrays}) {
+    CAPTURE(path);
+    const io::Reader reader(path);
+    CHECK_VALUES(reader.read("weight"), {2});
+    REQUIRE_EQ(reader.skipped().size(), 1);
+    CHECK((reader.skipped()[0].name == "bias" && reader.skipped()[0].is_tensor && !reader.contains("bias")));
+    CHECK_REFUSES(reader.read("bias"), "'bias'", reader.skipped()[0].reason);
+    CHECK_REFUSES(io::load(path), "'bias'", "io::Reader");
+
+    nn::Linear asks(1, 1);
+    CHECK_REFUSES(io::load_into(path, asks, {.strict = false}), "'bias'", reader.skipped()[0].reason);
+    CHECK(asks.weight.item<float>() != 2);
+    nn::Linear does_not_ask(1, 1, {.bias = false});
+    CHECK(io::load_into(path, does_not_ask).unexpected_keys == std::vector<std::string>{"bias"});
+    CHECK_VALUES(does_not_ask.weight, {2});
+  }
+  CHECK_REFUSES(io::Reader(scratch.write("y", safetensors("{" + entry("a", "F8_E8M0", "[1]", 0, 1) + "}", "x"))),
+                "F8_E8M0");
+}
+
+TEST_CASE("a model's folder stands for its file of weights") {
+  const Scratch scratch;
+  scratch.write("net/config.json", "{}");
+  scratch.write("net/training_args.bin", "settings");
+  const std::string folder = scratch.path("net");
+  CHECK_REFUSES(io::load(folder), "folder without");
+  io::save_tensor(scratch.path("net/best.pth"), tensor(1));
+  CHECK_VALUES(io::load_tensor(folder), {1});
+  io::save_tensor(scratch.path("net/last.pth"), tensor(2));
+  CHECK_REFUSES(io::Reader(folder), "best.pth", "last.pth");
+  io::save_tensor(scratch.path("net/model-00001-of-00002.safetensors"), tensor(3));
+  CHECK_REFUSES(io::load(folder), "without the index");
+  scratch.write("net/model.safetensors.index.json",
+                R"({"weight_map": {"tensor": "model-00001-of-00002.safetensors"}})");
+  nn::Module module;
+  const Tensor& value = module.buffer("tensor", tensor(0));
+  io::load_into(folder + "/", module);
+  CHECK_VALUES(value, {3});
 }
 
 DEVICE_TEST("a Reader lists a file, and reads one tensor at a time") {

@@ -92,6 +92,28 @@ TEST_CASE("torch.save: containers flatten, and other values are left out unbuilt
   CHECK_VALUES(loaded.at("-3.1.0"), {2});
 }
 
+TEST_CASE("torch.save: objects with tensors inside are skipped, and listed") {
+  const Pickled metric = object(global("torchmetrics", "Accuracy"), text("correct") + element(2));
+  const Pickled value =
+      dict(text("state_dict") + dict(text("w") + element(1)) + text("hyper_parameters") +
+           global("lightning", "AttributeDict") + ")\x81(" + text("mean") + element(0) + "u" + text("metric") + metric +
+           text("method") + call(global("__builtin__", "getattr"), metric + text("compute")) + text("callbacks") +
+           dict(global("lightning", "EarlyStopping") + dict(text("best") + element(3)) + element(4) + none) +
+           text("generator") + call(global("torch._C", "Generator"), "") + tuple(number(0) + none + element(5)) + "b" +
+           text("phases") + view(0, {}, {}, storage("ComplexFloatStorage", 3)));
+  const Scratch scratch;
+  const io::Reader reader(scratch.write_zip("x", {{"m/data.pkl", pickle(value)}, {"m/data/0", six_floats()}}));
+  REQUIRE_EQ(reader.tensors().size(), 1);
+  CHECK_VALUES(reader.read("state_dict.w"), {1});
+  std::string names;
+  for (const io::SkippedEntry& entry : reader.skipped()) names += entry.name + (entry.is_tensor ? "!" : " ");
+  CHECK_EQ(names,
+           "hyper_parameters metric method callbacks.lightning.EarlyStopping callbacks.<key 1> generator phases!");
+  CHECK_REFUSES(reader.read("metric"), "'metric'", "torchmetrics.Accuracy");
+  CHECK_EQ(key_list(load_zip(dict(text("metric") + metric + text("w") + element(1)))), "w");
+  CHECK_REFUSES(load_zip(dict(text("metric") + metric)), "'metric'", "state_dict");
+}
+
 TEST_CASE("torch.save: the opcodes of protocols 4 and 5") {
   const Pickled rebuild = "\x8c\x0ctorch._utils\x8c\x12_rebuild_tensor_v2\x93\x94";
   const Pickled arguments = tuple(storage() + "K\3" + "M" + bytes_of<uint16_t>({2}) + "\x85K\1\x85\x89}");
@@ -141,6 +163,13 @@ TEST_CASE("TorchScript: parameters and buffers, and no other attribute") {
   const std::string code = "class Net(Module):\n  __parameters__ = [\"weight\", ]\n  __buffers__ = [\"count\", ]\n";
   const Members members{{"m/data/0", six_floats()}, {"m/constants.pkl", pickle(")")}, {"m/code/__torch__.py", code}};
   CHECK_EQ(key_list(load_zip(module, members)), "weight count norm.mean");
+}
+
+TEST_CASE("TorchScript: a frozen module, whose weights are constants, is refused") {
+  const Pickled module = object(global("__torch__", "Net"), text("training") + "\x89");
+  CHECK_REFUSES(load_zip(module, {{"m/constants.pkl", pickle(tuple(element(0)))}, {"m/constants/0", six_floats()}}),
+                "model.pt", "frozen");
+  CHECK(load_zip(module, {{"m/constants.pkl", pickle(")")}}).empty());
 }
 
 TEST_CASE("torch.save: what cannot be read is refused with its cause") {
