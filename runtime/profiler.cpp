@@ -7,6 +7,7 @@
 
 #include "reel/runtime/backend.h"
 #include "reel/runtime/observer.h"
+#include "reel/runtime/slow_paths.h"
 #include "reel/runtime/transfer.h"
 #include "reel/tensor/layout.h"
 
@@ -173,8 +174,10 @@ std::string Profiler::table(int64_t most_rows) const {
   const TransferCounts counts = transfers();
   text += line(total, "");
   for (const auto& [reason, count] : state_->slow_calls) text += fmt::format("captured steps: {} {}\n", count, reason);
-  return text + fmt::format("copies: {} to a GPU, {} to the CPU, {} between GPUs; waits: {}\n", counts.to_gpu,
-                            counts.to_cpu, counts.between_gpus, counts.waits);
+  return text +
+         fmt::format("copies: {} to a GPU, {} to the CPU, {} between GPUs; waits: {}\n", counts.to_gpu, counts.to_cpu,
+                     counts.between_gpus, counts.waits) +
+         detail::slow_path_report();
 }
 
 std::string Profiler::chrome_trace() const {

@@ -1,6 +1,7 @@
 #include "reel/tensor/system.h"
 
 #include "reel/runtime/backend.h"
+#include "reel/runtime/slow_paths.h"
 #include "reel/tensor/settings.h"
 
 namespace reel {
@@ -22,7 +23,7 @@ std::string system_report() {
         fmt::format("cuda:{}: {}, compute capability {}.{}, {} multiprocessors, {} of {} MiB free\n", index, card.name,
                     card.major, card.minor, card.multiprocessors, card.free_bytes >> 20, card.total_bytes >> 20);
   }
-  return report;
+  return report + detail::slow_path_report();
 }
 
 }  // namespace reel

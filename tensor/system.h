@@ -8,7 +8,8 @@ namespace reel {
 /// reel's version, such as "0.1.0".
 [[nodiscard]] std::string version();
 
-/// A few lines for a bug report: the versions of reel, CUDA, cuDNN and cuBLAS, the CPU threads, and each GPU.
+/// A few lines for a bug report: the versions of reel, CUDA, cuDNN and cuBLAS, the CPU threads, each GPU, and
+/// each fall to a much slower kernel so far.
 [[nodiscard]] std::string system_report();
 
 namespace gpu {

@@ -4,6 +4,7 @@
 
 #include "reel/autograd/autocast.h"
 #include "reel/ops/attention/routes.h"
+#include "reel/runtime/slow_paths.h"
 #include "reel/tensor/checks.h"
 
 namespace reel {
@@ -127,7 +128,15 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                                     const AttentionOptions& options) {
   const detail::AttentionCall call = detail::checked_attention_call(query, key, value, options);
   const Tensor fused = detail::fused_attention_route(query.device(), call);
-  return fused.defined() ? fused : detail::composed_attention(call).output;
+  if (fused.defined()) return fused;
+  if (query.is_cuda() && query.numel() > 0) {
+    detail::note_slow_path(
+        detail::op,
+        detail::is_half(call.query.dtype())
+            ? "cuDNN has no fused kernel for this call on this GPU, so all scores are stored; see docs/ops/attention.md"
+            : "only half types have a fused kernel, so all scores are stored; use Autocast");
+  }
+  return detail::composed_attention(call).output;
 }
 
 }  // namespace reel

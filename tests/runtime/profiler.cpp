@@ -4,6 +4,7 @@
 
 #include "reel/autograd/record.h"
 #include "reel/ops/creation/creation.h"
+#include "reel/runtime/slow_paths.h"
 #include "reel/tensor/system.h"
 #include "support/testing.h"
 
@@ -30,6 +31,25 @@ DEVICE_TEST("the profiler counts each op's launches and bytes, forward and backw
   CHECK(profiler.chrome_trace().find(R"("name": "say \u0022hi\u0022")") != std::string::npos);
   const TransferCounts counts = profiler.transfers();
   CHECK((counts.to_gpu == 0 && counts.to_cpu == (x.is_cuda() ? 1 : 0) && counts.waits == counts.to_cpu));
+}
+
+DEVICE_TEST("profilers may end in any order") {
+  auto profiler = std::make_unique<Profiler>();
+  profiler = std::make_unique<Profiler>();
+  const Tensor x = ones({2}).exp();
+  CHECK(profiler->table().find("exp") != std::string::npos);
+  profiler.reset();
+  CHECK_FALSE(detail::is_observed());
+  CHECK_VALUES(x.log(), {1, 1});
+}
+
+TEST_CASE("a fall to a slow kernel shows once in the report and in the profiler's table") {
+  const Profiler profiler;
+  for (int i = 0; i < 2; ++i) detail::note_slow_path("some_op", "its cause");
+  for (const std::string& text : {system_report(), profiler.table()}) {
+    CHECK(text.find("slow: some_op: its cause\n") != std::string::npos);
+    CHECK_EQ(text.find("some_op"), text.rfind("some_op"));
+  }
 }
 
 DEVICE_TEST("the report names the version and each GPU") {
