@@ -99,9 +99,13 @@ const Backend& cpu_backend();
 /// Null in a build without one, in which no tensor can be on a GPU. It is set as the library loads.
 extern constinit const GpuBackend* gpu_backend;
 
-inline const Backend& backend_of(Device device) { return device.is_cpu() ? cpu_backend() : *gpu_backend; }
-
 /// Throws unless tensors can live on `device`.
 void check_available(Device device);
+
+inline const Backend& backend_of(Device device) {
+  if (device.is_cpu()) return cpu_backend();
+  if (gpu_backend == nullptr) check_available(device);
+  return *gpu_backend;
+}
 
 }  // namespace reel::detail
