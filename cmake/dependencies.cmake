@@ -7,8 +7,8 @@ find_package(PNG REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 
-# Debian keeps each of OpenBLAS's threading builds in a folder of its own. Any of them will do: reel calls it with one
-# thread from its own parallel loops.
+# Debian keeps each of OpenBLAS's threading builds in a folder of its own. Any of them gives right results: reel calls it
+# with one thread from its own parallel loops, and lets in only as many at once as the build can take.
 find_path(REEL_OPENBLAS_INCLUDE_DIR openblas_config.h REQUIRED
           PATH_SUFFIXES openblas openblas-openmp openblas-pthread openblas-serial)
 find_library(REEL_OPENBLAS_LIBRARY openblas REQUIRED)

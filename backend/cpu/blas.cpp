@@ -2,12 +2,16 @@
 
 #include <cblas.h>
 #include <omp.h>
+#include <semaphore.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <cstdlib>
 #include <limits>
 #include <type_traits>
 
 #include "reel/backend/cpu/parallel.h"
+#include "reel/runtime/slow_paths.h"
 #include "reel/tensor/settings.h"
 
 namespace reel::detail::cpu {
@@ -34,6 +38,39 @@ class OneThread {
 
  private:
   int previous_ = 1;
+};
+
+/// How many threads may be inside OpenBLAS at once. Its serial build has no locks, and gives wrong products to a second
+/// caller. The others have buffers for the number of threads that they were built for.
+unsigned most_callers() {
+  if (openblas_get_parallel() == OPENBLAS_SEQUENTIAL) {
+    note_slow_path("matmul", "OpenBLAS's serial build takes one thread at a time; install its OpenMP build");
+    return 1;
+  }
+  constexpr std::string_view key = "MAX_THREADS=";
+  const std::string config = openblas_get_config();
+  const size_t at = config.find(key);
+  return at == std::string::npos ? 64 : static_cast<unsigned>(std::max(1, std::atoi(config.c_str() + at + key.size())));
+}
+
+/// Holds one of the most_callers() places while it lives.
+class Admission {
+ public:
+  Admission() {
+    while (sem_wait(&places()) != 0 && errno == EINTR) {
+    }
+  }
+  ~Admission() { sem_post(&places()); }
+  Admission(const Admission&) = delete;
+  Admission& operator=(const Admission&) = delete;
+
+ private:
+  // Not std::counting_semaphore, which can miss a wake-up in libstdc++ 12.
+  static sem_t& places() {
+    static sem_t semaphore;
+    [[maybe_unused]] static const int status = sem_init(&semaphore, 0, most_callers());
+    return semaphore;
+  }
 };
 
 template <class T>
@@ -151,6 +188,7 @@ template <class T>
 void gemm(const Gemm<T>& product) {
   if (product.m <= 0 || product.n <= 0) return;
   if (product.k == 0) return scale_result(product);
+  const Admission admitted;
   const OneThread alone;
   multiply(product);
 }
