@@ -27,6 +27,29 @@ Session* current_session = nullptr;
 /// process that exits without it makes the launcher end them.
 bool is_in_job = false;
 
+#ifdef MPICH_VERSION
+constexpr bool speaks_pmi = true;  // the protocol of MPICH's mpiexec, and of srun --mpi=pmi2
+#else
+constexpr bool speaks_pmi = false;
+#endif
+
+int64_t number_in_environment(const char* name) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::strtoll(text, nullptr, 10) : 0;
+}
+
+/// Under the launcher of another MPI each task starts a job of its own, and would train alone.
+void check_launcher() {
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  const int64_t tasks = std::max(number_in_environment("OMPI_COMM_WORLD_SIZE"), number_in_environment("PMI_SIZE"));
+  if (size == 1 && tasks > 1) {
+    fail("World",
+         "{} tasks were started, but MPI finds only this one; use the mpirun of the MPI that reel was built with",
+         tasks);
+  }
+}
+
 void start_mpi() {
   int is_started = 0;
   int threads = 0;
@@ -40,11 +63,7 @@ void start_mpi() {
     });
   }
   if (threads < MPI_THREAD_MULTIPLE) fail("World", "MPI must be started with MPI_THREAD_MULTIPLE");
-}
-
-int64_t number_in_environment(const char* name) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::strtoll(text, nullptr, 10) : 0;
+  check_launcher();
 }
 
 MPI_Datatype mpi_type(DType dtype) {
@@ -95,6 +114,9 @@ void Watchdog::patrol() {
   std::unique_lock lock(mutex_);
   while (!stop_.wait_for(lock, std::chrono::milliseconds(50), [&] { return is_stopped_; })) {
     answer_questions();
+    if (const FaultQuery query = gpu_fault_) {
+      if (const char* fault = query()) exit_with(fmt::format("because NCCL has failed: {}", fault));
+    }
     const std::array flags{&host_flag_, gpu_flag_.load()};
     for (size_t i = 0; i < flags.size(); ++i) {
       int seen = waiting;
@@ -142,9 +164,13 @@ void Watchdog::end_job() {
     causes += fmt::format("rank {} {}; ", other, is_waiting[other] == 0 ? "has not reached it" : "does not answer");
   }
   if (causes.empty()) causes = "all ranks are waiting, so their collectives differ or the network has failed; ";
-  const std::string message = fmt::format(
-      "reel: rank {} ends the job after {} s in a collective: {}REEL_TIMEOUT sets the limit\n", rank, timeout_, causes);
-  (void)std::fputs(message.c_str(), stderr);
+  exit_with(fmt::format("after {} s in a collective: {}REEL_TIMEOUT sets the limit", timeout_, causes));
+}
+
+void Watchdog::exit_with(const std::string& cause) const {
+  int rank = 0;
+  MPI_Comm_rank(channel_, &rank);
+  (void)std::fputs(fmt::format("reel: rank {} ends the job {}\n", rank, cause).c_str(), stderr);
   std::_Exit(EXIT_FAILURE);
 }
 
@@ -158,8 +184,12 @@ bool Session::is_launched() {
   MPI_Initialized(&is_started);
   if (is_started != 0 || std::getenv("PMIX_RANK") != nullptr || number_in_environment("OMPI_COMM_WORLD_SIZE") > 1)
     return true;
+  if (speaks_pmi && number_in_environment("PMI_SIZE") > 1) return true;
   if (number_in_environment("SLURM_STEP_NUM_TASKS") > 1 || number_in_environment("PMI_SIZE") > 1)
-    fail("World", "this is one of several tasks, but they cannot find each other; use mpirun or srun --mpi=pmix");
+    fail("World",
+         "this is one of several tasks, but they cannot find each other; use the mpirun of the MPI that reel was built "
+         "with, or srun --mpi={}",
+         speaks_pmi ? "pmi2" : "pmix");
   return false;
 }
 

@@ -43,18 +43,26 @@ class Watchdog {
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
 
-  /// Also watches a flag that the GPU writes, and that lives for ever.
-  void watch(Flag& gpu_flag) { gpu_flag_ = &gpu_flag; }
+  /// Returns what has gone wrong between the GPUs, or null.
+  using FaultQuery = const char* (*)();
+
+  /// Also watches a flag that the GPU writes, and that lives for ever. A fault ends the process without a timeout.
+  void watch(Flag& gpu_flag, FaultQuery fault) {
+    gpu_flag_ = &gpu_flag;
+    gpu_fault_ = fault;
+  }
 
  private:
   void patrol();
   void answer_questions();
   [[noreturn]] void end_job();
+  [[noreturn]] void exit_with(const std::string& cause) const;
 
   MPI_Comm channel_;
   double timeout_;
   Flag host_flag_ = idle;
   std::atomic<Flag*> gpu_flag_ = &host_flag_;
+  std::atomic<FaultQuery> gpu_fault_ = nullptr;
   std::mutex mutex_;
   std::condition_variable stop_;
   bool is_stopped_ = false;

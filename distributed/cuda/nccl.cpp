@@ -95,12 +95,21 @@ const Link* make_link(Device device, Session& session) {
   return link.release();
 }
 
+/// A fault of the network leaves NCCL's kernels spinning, and shows only here.
+const char* asynchronous_fault() {
+  ncclResult_t status = ncclSuccess;
+  // A peer that has finished closes its connections, which is no fault while nothing waits for it.
+  if (*gpu_link->flag == Watchdog::idle) return nullptr;
+  if (ncclCommGetAsyncError(gpu_link->communicator, &status) != ncclSuccess) return nullptr;
+  return status == ncclSuccess || status == ncclInProgress ? nullptr : ncclGetErrorString(status);
+}
+
 bool connect(Device device) {
   Session& session = Session::current();
   if (gpu_link == nullptr) gpu_link = make_link(device, session);
   if (gpu_link->device != device)
     fail("World", "an earlier World tied this process to {}, not {}", gpu_link->device, device);
-  session.watchdog->watch(*gpu_link->flag);
+  session.watchdog->watch(*gpu_link->flag, asynchronous_fault);
   return true;
 }
 
