@@ -1,7 +1,7 @@
 #include "reel/ops/custom/dlpack.h"
 
-#include <dlpack/dlpack.h>
-
+#include "reel/compiler/expr/copy.h"
+#include "reel/ops/custom/dlpack_versioned.h"
 #include "reel/runtime/allocate.h"
 #include "reel/runtime/observer.h"
 #include "reel/tensor/checks.h"
@@ -71,25 +71,26 @@ void order_if_possible(void (*order)(gpu::Stream, Device), gpu::Stream stream, D
   }
 }
 
+template <class Managed>
 struct Export {
   Tensor tensor;  // its own alias, so that the shape and strides stay put
   gpu::Stream stream;
-  DLManagedTensor managed;
+  Managed managed;
 };
 
-void end_export(DLManagedTensor* managed) {
-  const std::unique_ptr<Export> owner(static_cast<Export*>(managed->manager_ctx));
+template <class Managed>
+void end_export(Managed* managed) {
+  const std::unique_ptr<Export<Managed>> owner(static_cast<Export<Managed>*>(managed->manager_ctx));
   order_if_possible(gpu::wait_for_stream, owner->stream, owner->tensor.device());
 }
 
-}  // namespace
-
-DLManagedTensor* to_dlpack(const Tensor& tensor, const DLPackOptions& options) {
+template <class Managed>
+Managed* exported(const Tensor& tensor, const DLPackOptions& options) {
   check_defined("to_dlpack", "tensor", tensor);
   note_host_effect("to_dlpack", "export the result of the step instead");
   tensor.impl().storage->is_exposed = true;
   if (tensor.is_cuda()) gpu::make_stream_wait(options.stream, tensor.device());
-  auto owner = std::make_unique<Export>(Export{alias(tensor, layout_of(tensor)), options.stream, {}});
+  auto owner = std::make_unique<Export<Managed>>(Export<Managed>{alias(tensor, layout_of(tensor)), options.stream, {}});
   Layout& layout = owner->tensor.impl().layout;
   DLTensor& described = owner->managed.dl_tensor;
   described.data = tensor.numel() == 0 ? nullptr : reads(tensor).address();
@@ -99,13 +100,13 @@ DLManagedTensor* to_dlpack(const Tensor& tensor, const DLPackOptions& options) {
   described.shape = layout.shape.data();
   described.strides = layout.strides.data();
   owner->managed.manager_ctx = owner.get();
-  owner->managed.deleter = end_export;
+  owner->managed.deleter = end_export<Managed>;
   return &owner.release()->managed;
 }
 
-Tensor from_dlpack(DLManagedTensor* managed, const DLPackOptions& options) {
+template <class Managed>
+Tensor imported(Managed* managed, const DLPackOptions& options, bool copies) {
   constexpr const char* op = "from_dlpack";
-  if (managed == nullptr) fail(op, "the pointer is null");
   const DLTensor& described = managed->dl_tensor;
   const Device device = device_from(described.device);
   Layout layout = layout_from(described);
@@ -121,7 +122,38 @@ Tensor from_dlpack(DLManagedTensor* managed, const DLPackOptions& options) {
     order_if_possible(gpu::make_stream_wait, stream, device);
     if (managed->deleter != nullptr) managed->deleter(managed);
   };
-  return make_tensor(borrow_storage(device, data, bytes, give_back), std::move(layout));
+  if (!copies) return make_tensor(borrow_storage(device, data, bytes, give_back), std::move(layout));
+  note_host_effect(op, "import a read-only tensor outside the step");
+  Tensor copy = allocate(layout.shape, layout.dtype, device);
+  copy_into(copy, make_tensor(borrow_storage(device, data, bytes), std::move(layout)));
+  give_back();
+  return copy;
+}
+
+}  // namespace
+
+DLManagedTensor* to_dlpack(const Tensor& tensor, const DLPackOptions& options) {
+  return exported<DLManagedTensor>(tensor, options);
+}
+
+DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor, const DLPackOptions& options) {
+  auto* const managed = exported<DLManagedTensorVersioned>(tensor, options);
+  managed->version = {1, 0};
+  return managed;
+}
+
+Tensor from_dlpack(DLManagedTensor* managed, const DLPackOptions& options) {
+  if (managed == nullptr) fail("from_dlpack", "the pointer is null");
+  return imported(managed, options, false);
+}
+
+Tensor from_dlpack_versioned(DLManagedTensorVersioned* managed, const DLPackOptions& options) {
+  if (managed == nullptr) fail("from_dlpack_versioned", "the pointer is null");
+  if (managed->version.major != 1) {
+    fail("from_dlpack_versioned", "the tensor is of DLPack {}.{}; ask its producer for version 1",
+         managed->version.major, managed->version.minor);
+  }
+  return imported(managed, options, (managed->flags & dlpack_read_only) != 0);
 }
 
 }  // namespace reel

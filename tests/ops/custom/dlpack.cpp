@@ -1,8 +1,7 @@
 #include "reel/ops/custom/dlpack.h"
 
-#include <dlpack/dlpack.h>
-
 #include "reel/ops/creation/creation.h"
+#include "reel/ops/custom/dlpack_versioned.h"
 #include "reel/tensor/memory.h"
 #include "support/testing.h"
 
@@ -44,6 +43,24 @@ DEVICE_TEST("an export keeps the memory until its deleter runs") {
   CHECK_GT(memory_stats().allocated, before);
   managed->deleter(managed);
   CHECK_EQ(memory_stats().allocated, before);
+}
+
+DEVICE_TEST("a versioned tensor is shared too, unless it is read-only") {
+  static_assert(offsetof(DLManagedTensorVersioned, flags) == 24 && offsetof(DLManagedTensorVersioned, dl_tensor) == 32);
+  const int64_t before = memory_stats().allocated;
+  for (const uint64_t flags : {uint64_t{0}, detail::dlpack_read_only}) {
+    const Tensor x = ones({2, 2});
+    DLManagedTensorVersioned* const managed = to_dlpack_versioned(x.t()[1]);
+    CHECK((managed->version.major == 1 && managed->flags == 0));
+    managed->version.major = 2;
+    CHECK_REFUSES(from_dlpack_versioned(managed), "DLPack 2.0");
+    managed->version.major = 1;
+    managed->flags = flags;
+    CHECK_VALUES(from_dlpack_versioned(managed).add_(1), {2, 2});
+    CHECK_VALUES(x.sum(), {flags == 0 ? 6.0 : 4.0});
+  }
+  CHECK_EQ(memory_stats().allocated, before);
+  CHECK_REFUSES(from_dlpack_versioned(nullptr), "null");
 }
 
 TEST_CASE("an import is given back once, when its last view goes") {
