@@ -1,6 +1,11 @@
 cmake_minimum_required(VERSION 3.22)
 project(reel VERSION 0.1.0 DESCRIPTION "A tape-based autograd tensor library for C++20" LANGUAGES CXX)
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "reel: GCC ${CMAKE_CXX_COMPILER_VERSION} is too old. Install GCC 12 or later (scripts/install-dependencies "
+                      "does), and configure a new build folder with -DCMAKE_CXX_COMPILER=g++-12.")
+endif()
+
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

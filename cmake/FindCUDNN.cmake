@@ -20,6 +20,26 @@ if(CUDNN_INCLUDE_DIR)
   list(JOIN parts "." CUDNN_VERSION)
 endif()
 
+# cuDNN's files have the same names and headers for every CUDA, so only the library can tell which it was built for.
+set(CUDNN_OTHER_CUDA "")
+if(CUDNN_LIBRARY AND NOT CMAKE_CROSSCOMPILING)
+  set(probe ${PROJECT_BINARY_DIR}/CMakeFiles/cudnn_probe.cpp)
+  file(WRITE ${probe} [[
+#include <cstdio>
+extern "C" unsigned long cudnnGetCudartVersion();
+int main() { std::printf("%lu", cudnnGetCudartVersion() / 1000); }
+]])
+  try_run(REEL_CUDNN_PROBE_STATUS REEL_CUDNN_PROBE_BUILT ${PROJECT_BINARY_DIR} ${probe} LINK_LIBRARIES ${CUDNN_LIBRARY}
+          RUN_OUTPUT_VARIABLE built_for)
+  if(built_for MATCHES "^[1-9][0-9]$" AND NOT built_for EQUAL cuda_major)
+    set(CUDNN_OTHER_CUDA "${CUDNN_LIBRARY} was built for CUDA ${built_for}")
+    # The next run searches again.
+    unset(CUDNN_LIBRARY CACHE)
+    unset(CUDNN_INCLUDE_DIR CACHE)
+    set(CUDNN_LIBRARY "")
+  endif()
+endif()
+
 include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(CUDNN REQUIRED_VARS CUDNN_LIBRARY CUDNN_INCLUDE_DIR VERSION_VAR CUDNN_VERSION)
 

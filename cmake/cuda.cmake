@@ -6,6 +6,9 @@ if(REEL_CUDA)
     find_package(CUDNN 9.12 QUIET)
     set(REEL_WITH_CUDA ${CUDNN_FOUND})
     set(missing "cuDNN 9.12 or later (libcudnn9-dev-cuda-13 from https://developer.nvidia.com/cudnn, or set CUDNN_ROOT)")
+    if(CUDNN_OTHER_CUDA)
+      string(APPEND missing ", since ${CUDNN_OTHER_CUDA}")
+    endif()
   else()
     set(missing "the CUDA toolkit 13 (https://developer.nvidia.com/cuda-downloads, or set CUDAToolkit_ROOT) and cuDNN 9")
   endif()
@@ -21,12 +24,16 @@ if(NOT REEL_WITH_CUDA)
 endif()
 message(STATUS "reel: CUDA ${CUDAToolkit_VERSION}, cuDNN ${CUDNN_VERSION}")
 
-# Nearly all kernels are compiled at run time for the GPU at hand. PTX carries the few others to newer GPUs.
+# Nearly all kernels are compiled at run time for the GPU at hand. The few others need machine code for each family
+# of GPUs, since a driver that is older than the toolkit refuses PTX. That only carries them to families yet to come.
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90-real 100-real 120)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+    list(APPEND CMAKE_CUDA_ARCHITECTURES 110-real) # Jetson Thor
+  endif()
 endif()
 enable_language(CUDA)
 # CMake before 3.25.2 does not know nvcc's flag for C++20, and would refuse the target's cxx_std_20.
