@@ -76,7 +76,7 @@ class CudaBackend final : public GpuBackend {
     };
     std::string versions = fmt::format("CUDA {}.{}, cuBLAS {}", CUDART_VERSION / 1000, CUDART_VERSION / 10 % 100,
                                        dotted(cublasLtGetVersion()));
-    if (!gpu::is_available()) return versions + ", no GPU";
+    if (!gpu::is_available()) return versions + ", no GPU: " + cuda::absence_reason();
     activate(Device::cuda());
     cudnn();  // It checks the installation, without which asking for the version could abort.
     return versions + fmt::format(", cuDNN {}, a driver for CUDA {}.{}", dotted(cudnnGetVersion()), driver / 1000,

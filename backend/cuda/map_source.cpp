@@ -65,7 +65,7 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
  private:
   template <class... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
-    body_ += fmt::vformat(format, fmt::make_format_args(args...)) + '\n';
+    body_ += fmt::vformat(text_of_format(format), fmt::make_format_args(args...)) + '\n';
   }
 
   std::string word(int64_t value) {

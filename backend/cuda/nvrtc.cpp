@@ -105,9 +105,10 @@ cudaKernel_t load(const std::string& compiled) {
 
 /// Asked for at run time, so that the library loads on a machine without a driver.
 decltype(&cuLaunchKernel) driver_launcher() {
+  constexpr unsigned oldest_driver = 13000;  // not the toolkit's version, which an older driver would not know
   void* function = nullptr;
   cuda::check(
-      cudaGetDriverEntryPointByVersion("cuLaunchKernel", &function, CUDA_VERSION, cudaEnableLegacyStream, nullptr),
+      cudaGetDriverEntryPointByVersion("cuLaunchKernel", &function, oldest_driver, cudaEnableLegacyStream, nullptr),
       "finding cuLaunchKernel");
   if (function == nullptr) fail("launch", "the NVIDIA driver has no cuLaunchKernel");
   return reinterpret_cast<decltype(&cuLaunchKernel)>(function);

@@ -1,10 +1,13 @@
 #include "reel/backend/cuda/runtime.h"
 
+#include <nvrtc.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <deque>
 #include <mutex>
+#include <vector>
 
 #include "reel/runtime/backend.h"
 #include "reel/runtime/transfer.h"
@@ -15,13 +18,30 @@ namespace {
 struct DeviceQuery {
   int count = 0;
   cudaError_t status = cudaSuccess;
+  int unsupported = 0;  ///< the first GPU's architecture, if NVRTC cannot compile for it
 };
+
+/// It makes no context.
+int unsupported_architecture(int index) {
+  int major = 0;
+  int minor = 0;
+  int count = 0;
+  if (cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, index) != cudaSuccess ||
+      cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, index) != cudaSuccess ||
+      nvrtcGetNumSupportedArchs(&count) != NVRTC_SUCCESS)
+    return 0;
+  std::vector<int> known(count);
+  if (nvrtcGetSupportedArchs(known.data()) != NVRTC_SUCCESS) return 0;
+  return std::ranges::find(known, 10 * major + minor) == known.end() ? 10 * major + minor : 0;
+}
 
 const DeviceQuery& device_query() {
   static const DeviceQuery taken = [] {
     DeviceQuery found;
     found.status = cudaGetDeviceCount(&found.count);
     if (found.status != cudaSuccess) found.count = 0;
+    if (found.count > 0) found.unsupported = unsupported_architecture(0);
+    if (found.unsupported != 0) found.count = 0;
     return found;
   }();
   return taken;
@@ -82,6 +102,11 @@ void check(cudaError_t status, const char* call) {
 int count_devices() { return device_query().count; }
 
 std::string absence_reason() {
+  if (const int architecture = device_query().unsupported; architecture != 0) {
+    return fmt::format("this CUDA toolkit cannot compile for the first GPU, of compute capability {}.{}; {}",
+                       architecture / 10, architecture % 10,
+                       architecture < 75 ? "choose a newer GPU with CUDA_VISIBLE_DEVICES" : "install a newer toolkit");
+  }
   return device_query().status == cudaErrorInsufficientDriver
              ? "there is no NVIDIA driver, or it is too old for CUDA 13"
              : "CUDA finds no GPU";

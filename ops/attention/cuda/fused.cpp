@@ -220,6 +220,8 @@ Tensor fused_attention(const AttentionCall& call) {
   const size_t rank = call.scores.size();
   const int64_t heads = rank > 3 || call.is_grouped ? call.scores[rank - 3] : 1;
   const int64_t batch = Shape(call.scores.begin(), call.scores.end() - 2).numel() / heads;
+  // Both are dimensions of a grid. cuDNN builds such a graph, and fails only when its backward pass runs.
+  if (std::max(batch, heads) > UINT16_MAX) return {};
 
   Tensors tensors;
   tensors[query] = readable(with_four_dimensions(call.query, call), batch, heads);

@@ -162,7 +162,16 @@ class CudnnConvolution {
     return plan && runs(*plan) ? std::move(plan) : nullptr;
   }
 
+  /// Engines that PyTorch's users found at fault: its issues 191701 and 189207.
+  [[nodiscard]] bool is_known_bad(const EngineConfig& config) const {
+    const int architecture = cuda::properties().architecture;
+    if (architecture / 10 == 12) return config.engine == 58 || config.engine == 63;
+    return architecture == 86 && config.engine == 5 && convolution_.pass() == ConvPass::forward &&
+           convolution_.rules().choice == ConvChoice::deterministic;
+  }
+
   [[nodiscard]] bool allows(const EngineConfig& config) const {
+    if (is_known_bad(config)) return false;
     const ConvRules& rules = convolution_.rules();
     const bool transforms = config.has(CUDNN_NUMERICAL_NOTE_FFT) || config.has(CUDNN_NUMERICAL_NOTE_WINOGRAD);
     return !config.has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&

@@ -59,7 +59,12 @@ GraphDescriptor& GraphDescriptor::set(cudnnBackendAttributeName_t name, std::spa
 
 // An engine that cannot be built says so with all kinds of statuses, and the next one may still serve.
 GraphDescriptor& GraphDescriptor::finalize() {
-  state_->accepted = is_accepted() && cudnnBackendFinalize(handle()) == CUDNN_STATUS_SUCCESS;
+  if (!is_accepted()) return *this;
+  const cudnnStatus_t status = cudnnBackendFinalize(handle());
+  // A broken installation fails every engine, which would end in the slow direct convolution.
+  if (status == CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH || status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED)
+    check(status, "loading its libraries, which must all be of one release and in one folder");
+  state_->accepted = status == CUDNN_STATUS_SUCCESS;
   return *this;
 }
 

@@ -5,6 +5,7 @@
 #include "reel/backend/cuda/function.h"
 #include "reel/compiler/select/kernel.h"
 #include "reel/ops/window/window.h"
+#include "reel/runtime/slow_paths.h"
 #include "reel/tensor/layout.h"
 
 namespace reel::detail {
@@ -12,7 +13,13 @@ namespace {
 
 constexpr const char* header = "reel/ops/conv/cuda/kernels.cuh";
 
-PlanPtr build(const Node& node) { return prepare_direct_convolution(node.core_as<Convolution>(), node.operands); }
+PlanPtr build(const Node& node) {
+  const bool lacks_bfloat16 = node.operands[0].dtype() == bfloat16 && cuda::properties().architecture < 80;
+  note_slow_path("convolution",
+                 lacks_bfloat16 ? "cuDNN has no bfloat16 on this GPU, so a direct kernel runs; use Autocast(float16)"
+                                : "cuDNN has no engine for a problem, so a direct kernel runs");
+  return prepare_direct_convolution(node.core_as<Convolution>(), node.operands);
+}
 
 const Register<Convolution> direct(
     {.name = "direct", .platform = Platform::cuda, .tier = Tier::fallback, .build = build});

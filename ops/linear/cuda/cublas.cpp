@@ -89,6 +89,16 @@ class Matmul {
     return (epilogue_ & (slot == bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_BGRADB)) != 0;
   }
 
+  /// By the notes of CUDA 13.0 and 13.1, algorithm 66 can be wrong on a B200 while another kernel runs.
+  static bool is_known_bad(const cublasLtMatmulHeuristicResult_t& result) {
+    int32_t id = 0;
+    size_t written = 0;
+    return cuda::properties().architecture / 10 == 10 &&
+           cublasLtMatmulAlgoConfigGetAttribute(&result.algo, CUBLASLT_ALGO_CONFIG_ID, &id, sizeof(id), &written) ==
+               CUBLAS_STATUS_SUCCESS &&
+           id == 66;
+  }
+
   /// What the heuristic offers, best first; possibly nothing.
   [[nodiscard]] std::vector<cublasLtMatmulHeuristicResult_t> algorithms(int most) const {
     cublasLtMatmulPreferenceOpaque_t preference;
@@ -110,15 +120,19 @@ class Matmul {
     cublasLtMatmulDescOpaque_t operation;
     describe(&operation, reinterpret_cast<void*>(problem_.alignment[vector()]),
              reinterpret_cast<void*>(problem_.alignment[out]));
-    std::vector<cublasLtMatmulHeuristicResult_t> found(static_cast<size_t>(most));
+    const int asked = cuda::properties().architecture / 10 == 10 ? std::max(most, most_algorithms) : most;
+    std::vector<cublasLtMatmulHeuristicResult_t> found(static_cast<size_t>(asked));
     int count = 0;
     const cublasStatus_t status =
         cublasLtMatmulAlgoGetHeuristic(handle_, &operation, &layouts_[b], &layouts_[a], &layouts_[out], &layouts_[out],
-                                       &preference, most, found.data(), &count);
+                                       &preference, asked, found.data(), &count);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return {};
     check(status, "cublasLtMatmulAlgoGetHeuristic");
     found.resize(static_cast<size_t>(count));
     std::erase_if(found, [](const auto& result) { return result.state != CUBLAS_STATUS_SUCCESS; });
+    // Where nothing else is offered, it still serves.
+    if (!std::ranges::all_of(found, is_known_bad)) std::erase_if(found, is_known_bad);
+    found.resize(std::min(found.size(), static_cast<size_t>(most)));
     return found;
   }
 
