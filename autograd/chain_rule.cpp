@@ -118,6 +118,7 @@ std::optional<Value> chain_rule(const Term& term, size_t operand, Value result, 
   const Value a = Value::of_node(term.arguments[0]);
   if (term.op == Op::cast && !is_floating_point(static_cast<DType>(term.detail))) return {};
   if (term.op == Op::where && operand > 0) return operand == 1 ? where(a, gradient, 0) : where(a, 0, gradient);
+  if (is_special_function(term.op)) return special_rule(term, operand, result, gradient);
   if (term.operands().size() == 1) return of_one_operand(term.op, a, result, gradient);
   return of_two_operands(term.op, operand == 0, a, Value::of_node(term.arguments[1]), gradient);
 }

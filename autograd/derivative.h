@@ -62,5 +62,7 @@ Value product_of_others(Value x);
 
 /// The gradient of operand number `operand` of `term`, if it has one, given the term's value and its gradient.
 std::optional<Value> chain_rule(const Term& term, size_t operand, Value result, Value gradient);
+/// Its part for the special functions: `y` is the value and `g` the gradient.
+std::optional<Value> special_rule(const Term& term, size_t operand, Value y, Value g);
 
 }  // namespace reel::detail

@@ -56,6 +56,12 @@ struct Dropout2d : detail::DropoutBy<dropout2d> {
 struct Dropout3d : detail::DropoutBy<dropout3d> {
   using DropoutBy::DropoutBy;
 };
+struct AlphaDropout : detail::DropoutBy<alpha_dropout> {
+  using DropoutBy::DropoutBy;
+};
+struct FeatureAlphaDropout : detail::DropoutBy<feature_alpha_dropout> {
+  using DropoutBy::DropoutBy;
+};
 struct CudnnDropout : detail::DropoutBy<cudnn_dropout> {
   using DropoutBy::DropoutBy;
 };

@@ -13,6 +13,12 @@ int64_t checked_features(std::string_view what, int64_t count) {
   return count;
 }
 
+void draw_uniformly(const Tensor& weight, const Tensor& bias, int64_t fan_in) {
+  const double bound = fan_in > 0 ? 1 / std::sqrt(static_cast<double>(fan_in)) : 0;
+  init::uniform_(weight, {.a = -bound, .b = bound});
+  if (bias.defined()) init::uniform_(bias, {.a = -bound, .b = bound});
+}
+
 }  // namespace
 
 Linear::Linear(int64_t in, int64_t out, const LinearOptions& options)
@@ -25,15 +31,28 @@ Linear::Linear(int64_t in, int64_t out, const LinearOptions& options)
 
 Tensor Linear::forward(const Tensor& input) const { return linear(input, weight, bias); }
 
-void Linear::reset_parameters() {
-  const double bound = in_features > 0 ? 1 / std::sqrt(static_cast<double>(in_features)) : 0;
-  init::uniform_(weight, {.a = -bound, .b = bound});
-  if (bias.defined()) init::uniform_(bias, {.a = -bound, .b = bound});
-}
+void Linear::reset_parameters() { draw_uniformly(weight, bias, in_features); }
 
 std::string Linear::extra_repr() const {
   return fmt::format("in_features={}, out_features={}, bias={}", in_features, out_features,
                      bias.defined() ? "True" : "False");
+}
+
+Bilinear::Bilinear(int64_t in1, int64_t in2, int64_t out, const LinearOptions& options)
+    : weight(empty_parameter("weight", {out, in1, in2})),
+      bias(options.bias ? empty_parameter("bias", {out}) : parameter("bias", {})) {
+  reset_parameters();
+}
+
+Tensor Bilinear::forward(const Tensor& input1, const Tensor& input2) const {
+  return bilinear(input1, input2, weight, bias);
+}
+
+void Bilinear::reset_parameters() { draw_uniformly(weight, bias, weight.size(1)); }
+
+std::string Bilinear::extra_repr() const {
+  return fmt::format("in1_features={}, in2_features={}, out_features={}, bias={}", weight.size(1), weight.size(2),
+                     weight.size(0), bias.defined() ? "True" : "False");
 }
 
 }  // namespace reel::nn

@@ -26,4 +26,18 @@ class Linear : public Callable<Linear> {
   Tensor& bias;    ///< [out_features], or undefined
 };
 
+/// [..., in1_features], [..., in2_features] -> [..., out_features], by bilinear().
+/// Both parameters start uniform within ±1 / sqrt(in1_features).
+class Bilinear : public Callable<Bilinear> {
+ public:
+  Bilinear(int64_t in1, int64_t in2, int64_t out, const LinearOptions& options = {});
+
+  [[nodiscard]] Tensor forward(const Tensor& input1, const Tensor& input2) const;
+  void reset_parameters();
+  [[nodiscard]] std::string extra_repr() const override;
+
+  Tensor& weight;  ///< [out_features, in1_features, in2_features]
+  Tensor& bias;    ///< [out_features], or undefined
+};
+
 }  // namespace reel::nn

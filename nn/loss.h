@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "reel/nn/module.h"
+#include "reel/ops/loss/likelihood.h"
 #include "reel/ops/loss/loss.h"
+#include "reel/ops/loss/margin.h"
 
 // Each module takes the options of its function: `nn::CrossEntropyLoss criterion({.label_smoothing = 0.1})`.
 namespace reel::detail {
@@ -20,6 +22,23 @@ class LossWith : public nn::Callable<LossWith<Options, Function>> {
   }
 
   Tensor forward(const Tensor& input, const Tensor& target) const { return Function(input, target, options_); }
+  [[nodiscard]] const Options& options() const { return options_; }
+
+ private:
+  Options options_;
+};
+
+/// A loss of three tensors.
+template <class Options, auto Function>
+class LossOfThree : public nn::Callable<LossOfThree<Options, Function>> {
+ public:
+  LossOfThree() = default;
+  explicit LossOfThree(Options settings) : options_(std::move(settings)) {}
+
+  template <class Third>
+  Tensor forward(const Tensor& first, const Tensor& second, const Third& third) const {
+    return Function(first, second, third, options_);
+  }
   [[nodiscard]] const Options& options() const { return options_; }
 
  private:
@@ -56,6 +75,37 @@ struct NLLLoss : detail::LossWith<NllLossOptions, nll_loss> {
 };
 struct SmoothL1Loss : detail::LossWith<SmoothL1LossOptions, smooth_l1_loss> {
   using LossWith::LossWith;
+};
+struct HingeEmbeddingLoss : detail::LossWith<HingeEmbeddingLossOptions, hinge_embedding_loss> {
+  using LossWith::LossWith;
+};
+struct MultiLabelMarginLoss : detail::LossWith<ReductionOptions, multilabel_margin_loss> {
+  using LossWith::LossWith;
+};
+struct MultiLabelSoftMarginLoss : detail::LossWith<MultilabelSoftMarginLossOptions, multilabel_soft_margin_loss> {
+  using LossWith::LossWith;
+};
+struct MultiMarginLoss : detail::LossWith<MultiMarginLossOptions, multi_margin_loss> {
+  using LossWith::LossWith;
+};
+struct PoissonNLLLoss : detail::LossWith<PoissonNllLossOptions, poisson_nll_loss> {
+  using LossWith::LossWith;
+};
+struct SoftMarginLoss : detail::LossWith<ReductionOptions, soft_margin_loss> {
+  using LossWith::LossWith;
+};
+
+struct CosineEmbeddingLoss : detail::LossOfThree<MarginLossOptions, cosine_embedding_loss> {
+  using LossOfThree::LossOfThree;
+};
+struct GaussianNLLLoss : detail::LossOfThree<GaussianNllLossOptions, gaussian_nll_loss> {
+  using LossOfThree::LossOfThree;
+};
+struct MarginRankingLoss : detail::LossOfThree<MarginLossOptions, margin_ranking_loss> {
+  using LossOfThree::LossOfThree;
+};
+struct TripletMarginLoss : detail::LossOfThree<TripletMarginLossOptions, triplet_margin_loss> {
+  using LossOfThree::LossOfThree;
 };
 
 }  // namespace reel::nn

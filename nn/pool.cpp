@@ -60,4 +60,24 @@ std::string LocalResponseNorm::extra_repr() const {
   return fmt::format("{}, alpha={}, beta={}, k={}", size, options.alpha, options.beta, options.k);
 }
 
+Tensor LPPoolNd::forward(const Tensor& input) const {
+  return (rank_ == 1 ? lp_pool1d : rank_ == 2 ? lp_pool2d : lp_pool3d)(input, norm_type, kernel_size, options);
+}
+
+std::string LPPoolNd::extra_repr() const {
+  return fmt::format("norm_type={}, kernel_size={}", norm_type, detail::tuple_text(kernel_size, rank_));
+}
+
+Tensor MaxUnpoolNd::forward(const Tensor& input, const Tensor& indices, const Shape& output_size) const {
+  const auto unpool = rank_ == 1 ? max_unpool1d : (rank_ == 2 ? max_unpool2d : max_unpool3d);
+  return unpool(input, indices, kernel_size,
+                {options.stride, options.padding, output_size.empty() ? options.output_size : output_size});
+}
+
+std::string MaxUnpoolNd::extra_repr() const {
+  return fmt::format("kernel_size={}, stride={}, padding={}", detail::tuple_text(kernel_size, rank_),
+                     detail::tuple_text(options.stride.empty() ? kernel_size : options.stride, rank_),
+                     detail::tuple_text(options.padding, rank_));
+}
+
 }  // namespace reel::nn

@@ -67,6 +67,65 @@ struct AvgPool3d : AvgPoolNd {
   explicit AvgPool3d(const Sizes& kernel, const AvgPoolOptions& given = {}) : AvgPoolNd(3, kernel, given) {}
 };
 
+/// lp_pool1d, lp_pool2d or lp_pool3d as a layer.
+class LPPoolNd : public Callable<LPPoolNd> {
+ public:
+  double norm_type;
+  Sizes kernel_size;
+  LpPoolOptions options;
+
+  [[nodiscard]] Tensor forward(const Tensor& input) const;
+  [[nodiscard]] std::string extra_repr() const override;
+
+ protected:
+  LPPoolNd(int64_t rank, double p, Sizes kernel, LpPoolOptions given)
+      : norm_type(p), kernel_size(std::move(kernel)), options(std::move(given)), rank_(rank) {}
+
+ private:
+  int64_t rank_;
+};
+
+struct LPPool1d : LPPoolNd {
+  LPPool1d(double p, const Sizes& kernel, const LpPoolOptions& given = {}) : LPPoolNd(1, p, kernel, given) {}
+};
+
+struct LPPool2d : LPPoolNd {
+  LPPool2d(double p, const Sizes& kernel, const LpPoolOptions& given = {}) : LPPoolNd(2, p, kernel, given) {}
+};
+
+struct LPPool3d : LPPoolNd {
+  LPPool3d(double p, const Sizes& kernel, const LpPoolOptions& given = {}) : LPPoolNd(3, p, kernel, given) {}
+};
+
+/// max_unpool1d, max_unpool2d or max_unpool3d as a layer.
+class MaxUnpoolNd : public Callable<MaxUnpoolNd> {
+ public:
+  Sizes kernel_size;
+  MaxUnpoolOptions options;
+
+  [[nodiscard]] Tensor forward(const Tensor& input, const Tensor& indices, const Shape& output_size = {}) const;
+  [[nodiscard]] std::string extra_repr() const override;
+
+ protected:
+  MaxUnpoolNd(int64_t rank, Sizes kernel, MaxUnpoolOptions given)
+      : kernel_size(std::move(kernel)), options(std::move(given)), rank_(rank) {}
+
+ private:
+  int64_t rank_;
+};
+
+struct MaxUnpool1d : MaxUnpoolNd {
+  explicit MaxUnpool1d(const Sizes& kernel, const MaxUnpoolOptions& given = {}) : MaxUnpoolNd(1, kernel, given) {}
+};
+
+struct MaxUnpool2d : MaxUnpoolNd {
+  explicit MaxUnpool2d(const Sizes& kernel, const MaxUnpoolOptions& given = {}) : MaxUnpoolNd(2, kernel, given) {}
+};
+
+struct MaxUnpool3d : MaxUnpoolNd {
+  explicit MaxUnpool3d(const Sizes& kernel, const MaxUnpoolOptions& given = {}) : MaxUnpoolNd(3, kernel, given) {}
+};
+
 /// adaptive_max_pool1d, adaptive_max_pool2d or adaptive_max_pool3d as a layer.
 class AdaptiveMaxPoolNd : public Callable<AdaptiveMaxPoolNd> {
  public:

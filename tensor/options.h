@@ -82,6 +82,10 @@ struct SliceOptions {
   int64_t step = 1;
 };
 
+struct AsStridedOptions {
+  std::optional<int64_t> storage_offset{};  ///< the input's by default
+};
+
 struct RollOptions {
   Dims dims{};  ///< none rolls the flattened tensor
 };
@@ -105,6 +109,10 @@ struct TopkOptions {
 
 struct IndexPutOptions {
   bool accumulate = false;
+};
+
+struct ScatterReduceOptions {
+  bool include_self = true;  ///< whether an element that receives values counts among them
 };
 
 struct UniformOptions {

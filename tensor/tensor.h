@@ -9,6 +9,7 @@
 #include <tuple>
 #include <vector>
 
+#include "reel/tensor/accessor.h"
 #include "reel/tensor/impl.h"
 #include "reel/tensor/options.h"
 
@@ -58,6 +59,8 @@ class Tensor {
   [[nodiscard]] bool is_floating_point() const { return reel::is_floating_point(dtype()); }
   [[nodiscard]] bool is_cuda() const { return device().is_cuda(); }
   [[nodiscard]] bool is_contiguous(MemoryFormat format = contiguous_format) const;
+  /// The dtype and device, for a new tensor beside this one.
+  [[nodiscard]] TensorOptions options() const { return {.dtype = dtype(), .device = device()}; }
   /// Whether both refer to the very same tensor, not merely to the same memory.
   [[nodiscard]] bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
 
@@ -98,6 +101,13 @@ class Tensor {
     }
   }
 
+  /// The elements of a CPU tensor, as `cells[i][j]`. T and Rank must match. The tape does not see writes through it.
+  template <class T, size_t Rank>
+  [[nodiscard]] TensorAccessor<T, Rank> accessor() const {
+    check_accessor(detail::dtype_of<std::remove_const_t<T>>(), Rank);
+    return {data_ptr<T>(), shape().data(), strides().data()};
+  }
+
   // The tape (autograd/).
   [[nodiscard]] bool requires_grad() const;
   /// Makes a leaf collect gradients, or stop collecting them.
@@ -114,6 +124,10 @@ class Tensor {
   /// The same memory without history.
   [[nodiscard]] Tensor detach() const;
   Tensor detach_() const;
+  /// Gives this leaf the memory, shape, dtype and device of `data`, for every handle. A gradient of another shape goes.
+  void set_data(const Tensor& data) const;
+  /// Gives this contiguous tensor another shape, and keeps its leading elements. New ones are uninitialised.
+  Tensor resize_(const Shape& shape) const;
   /// Makes grad() work for a tensor that is not a leaf.
   void retain_grad() const;
   /// Calls `hook` with this tensor's gradient in each backward pass. A defined result replaces the gradient.
@@ -164,6 +178,7 @@ class Tensor {
                              const SliceOptions& options = {}) const;
   [[nodiscard]] Tensor diagonal(const DiagonalOptions& options = {}) const;
   [[nodiscard]] Tensor unfold(int64_t dimension, int64_t size, int64_t step) const;
+  [[nodiscard]] Tensor as_strided(const Shape& size, const Strides& stride, const AsStridedOptions& options = {}) const;
   [[nodiscard]] std::vector<Tensor> chunk(int64_t chunks, int64_t dim = 0) const;
   [[nodiscard]] std::vector<Tensor> split(int64_t size, int64_t dim = 0) const;
   [[nodiscard]] std::vector<Tensor> split(std::initializer_list<int64_t> sizes, int64_t dim = 0) const;
@@ -221,6 +236,14 @@ class Tensor {
   Tensor relu_() const;
   [[nodiscard]] Tensor erf() const;
   Tensor erf_() const;
+  [[nodiscard]] Tensor erfc() const;
+  Tensor erfc_() const;
+  [[nodiscard]] Tensor erfinv() const;
+  Tensor erfinv_() const;
+  [[nodiscard]] Tensor lgamma() const;
+  Tensor lgamma_() const;
+  [[nodiscard]] Tensor digamma() const;
+  Tensor digamma_() const;
   [[nodiscard]] Tensor floor() const;
   Tensor floor_() const;
   [[nodiscard]] Tensor ceil() const;
@@ -362,6 +385,8 @@ class Tensor {
   [[nodiscard]] ValuesAndIndices min(int64_t dim, const KeepdimOptions& options = {}) const;
   [[nodiscard]] Tensor cumsum(int64_t dim, const DTypeOptions& options = {}) const;
   [[nodiscard]] Tensor cumprod(int64_t dim, const DTypeOptions& options = {}) const;
+  [[nodiscard]] ValuesAndIndices cummax(int64_t dim) const;
+  [[nodiscard]] ValuesAndIndices cummin(int64_t dim) const;
   [[nodiscard]] Tensor softmax(int64_t dim, const DTypeOptions& options = {}) const;
   [[nodiscard]] Tensor log_softmax(int64_t dim, const DTypeOptions& options = {}) const;
 
@@ -409,6 +434,12 @@ class Tensor {
   Tensor index_copy_(int64_t dim, const Tensor& index, const Tensor& source) const;
   [[nodiscard]] Tensor index_fill(int64_t dim, const Tensor& index, Scalar value) const;
   Tensor index_fill_(int64_t dim, const Tensor& index, Scalar value) const;
+  [[nodiscard]] Tensor masked_scatter(const Tensor& mask, const Tensor& source) const;
+  Tensor masked_scatter_(const Tensor& mask, const Tensor& source) const;
+  [[nodiscard]] Tensor scatter_reduce(int64_t dim, const Tensor& index, const Tensor& src, std::string_view reduce,
+                                      const ScatterReduceOptions& options = {}) const;
+  Tensor scatter_reduce_(int64_t dim, const Tensor& index, const Tensor& src, std::string_view reduce,
+                         const ScatterReduceOptions& options = {}) const;
 
   // Ordering (ops/sort).
   [[nodiscard]] ValuesAndIndices sort(const SortOptions& options = {}) const;
@@ -436,6 +467,7 @@ class Tensor {
   [[nodiscard]] Scalar read_item() const;
   void read_into(void* host, DType dtype) const;
   [[nodiscard]] void* address(std::optional<DType> dtype) const;
+  void check_accessor(DType element, int64_t rank) const;
 
   /// A frozen step that closed over this handle must not go on with the old tensor.
   void note_assignment() const {

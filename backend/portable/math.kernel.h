@@ -1,6 +1,7 @@
 #pragma once
 
 #include "reel/backend/portable/philox.kernel.h"
+#include "reel/backend/portable/special.kernel.h"
 #include "reel/runtime/argument.kernel.h"
 #include "reel/tensor/half.kernel.h"
 
@@ -42,6 +43,7 @@ REEL_FROM_LIBM(sinh)
 REEL_FROM_LIBM(cosh)
 REEL_FROM_LIBM(tanh)
 REEL_FROM_LIBM(erf)
+REEL_FROM_LIBM(erfc)
 REEL_FROM_LIBM(floor)
 REEL_FROM_LIBM(ceil)
 REEL_FROM_LIBM(trunc)
@@ -50,6 +52,10 @@ REEL_FROM_LIBM(rint)
 
 inline float atan2(float y, float x) { return ::atan2f(y, x); }
 inline double atan2(double y, double x) { return ::atan2(y, x); }
+inline float hypot(float a, float b) { return ::hypotf(a, b); }
+inline double hypot(double a, double b) { return ::hypot(a, b); }
+inline float copysign(float a, float b) { return ::copysignf(a, b); }
+inline double copysign(double a, double b) { return ::copysign(a, b); }
 
 template <class T>
 T rsqrt(T x) {
@@ -183,6 +189,19 @@ inline bool logical_or(bool a, bool b) { return a || b; }
 inline int64_t bitwise_and(int64_t a, int64_t b) { return a & b; }
 inline int64_t bitwise_or(int64_t a, int64_t b) { return a | b; }
 inline int64_t bitwise_xor(int64_t a, int64_t b) { return a ^ b; }
+inline int64_t shift_left(int64_t a, int64_t count) {
+  return wrapping(count) < 64 ? static_cast<int64_t>(wrapping(a) << count) : 0;
+}
+inline int64_t shift_right(int64_t a, int64_t count) { return a >> (wrapping(count) < 64 ? count : 63); }
+
+inline int64_t gcd(int64_t a, int64_t b) {
+  while (b != 0) {
+    const int64_t rest = fmod(a, b);
+    a = b;
+    b = rest;
+  }
+  return abs(a);
+}
 
 template <class T>
 T where(bool condition, T a, T b) {

@@ -38,6 +38,8 @@ Value random_uniform(Value seed, Value offset, Value index);
 /// Whether 0 <= index < size; if not, the op throws as IndexGuard describes. The check is made only if one of the
 /// formula's outputs depends on it.
 Value index_in_range(Value index, Value size);
+/// How fast the quantile `x` of the standard gamma distribution moves with its shape `a`. It has no derivative.
+Value gamma_quantile_slope(Value a, Value x);
 
 struct FormulaState;
 

@@ -30,7 +30,11 @@ enum class Typing : uint8_t {
   F(div, 2, real) F(maximum, 2, number) F(minimum, 2, number) F(pow, 2, number) F(atan2, 2, real)                   \
   F(fmod, 2, number) F(remainder, 2, number) F(floor_div, 2, number) F(trunc_div, 2, number) F(eq, 2, compare)      \
   F(ne, 2, compare) F(lt, 2, compare) F(le, 2, compare) F(logical_not, 1, logical) F(logical_and, 2, logical)       \
-  F(logical_or, 2, logical) F(bitwise_and, 2, integer) F(bitwise_or, 2, integer) F(bitwise_xor, 2, integer)
+  F(logical_or, 2, logical) F(bitwise_and, 2, integer) F(bitwise_or, 2, integer) F(bitwise_xor, 2, integer)       \
+  F(shift_left, 2, integer) F(shift_right, 2, integer) F(gcd, 2, integer) F(hypot, 2, real) F(copysign, 2, real)    \
+  F(erfc, 1, real) F(erfcx, 1, real) F(erfinv, 1, real) F(ndtri, 1, real) F(lgamma, 1, real) F(digamma, 1, real)    \
+  F(i0e, 1, real) F(i1e, 1, real) F(zeta, 2, real) F(igamma, 2, real) F(igammac, 2, real)                           \
+  F(gamma_quantile_slope, 2, real)
 // clang-format on
 
 enum class Op : uint8_t {
@@ -53,6 +57,7 @@ enum class Op : uint8_t {
 };
 
 constexpr bool is_reduction(Op op) { return op >= Op::sum_of; }
+constexpr bool is_special_function(Op op) { return op >= Op::hypot && op <= Op::gamma_quantile_slope; }
 const char* name_of(Op op);
 int arity_of(Op op);
 Typing typing_of(Op op);

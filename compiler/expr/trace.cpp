@@ -59,6 +59,8 @@ Value operator||(Value a, Value b) { return call(Op::logical_or, a, b); }
 Value operator&(Value a, Value b) { return call(Op::bitwise_and, a, b); }
 Value operator|(Value a, Value b) { return call(Op::bitwise_or, a, b); }
 Value operator^(Value a, Value b) { return call(Op::bitwise_xor, a, b); }
+Value operator<<(Value a, Value count) { return call(Op::shift_left, a, count); }
+Value operator>>(Value a, Value count) { return call(Op::shift_right, a, count); }
 Value operator>(Value a, Value b) { return b < a; }
 Value operator>=(Value a, Value b) { return b <= a; }
 Value where(Value condition, Value a, Value b) { return call(Op::where, condition, a, b); }
@@ -102,6 +104,21 @@ Value floor_div(Value a, Value b) { return call(Op::floor_div, a, b); }
 Value trunc_div(Value a, Value b) { return call(Op::trunc_div, a, b); }
 Value pow(Value base, Value exponent) { return call(Op::pow, base, exponent); }
 Value atan2(Value y, Value x) { return call(Op::atan2, y, x); }
+Value hypot(Value a, Value b) { return call(Op::hypot, a, b); }
+Value copysign(Value magnitude, Value sign) { return call(Op::copysign, magnitude, sign); }
+Value gcd(Value a, Value b) { return call(Op::gcd, a, b); }
+
+Value erfc(Value x) { return call(Op::erfc, x); }
+Value erfcx(Value x) { return call(Op::erfcx, x); }
+Value erfinv(Value x) { return call(Op::erfinv, x); }
+Value ndtri(Value p) { return call(Op::ndtri, p); }
+Value lgamma(Value x) { return call(Op::lgamma, x); }
+Value digamma(Value x) { return call(Op::digamma, x); }
+Value i0e(Value x) { return call(Op::i0e, x); }
+Value i1e(Value x) { return call(Op::i1e, x); }
+Value zeta(Value s, Value q) { return call(Op::zeta, s, q); }
+Value igamma(Value a, Value x) { return call(Op::igamma, a, x); }
+Value igammac(Value a, Value x) { return call(Op::igammac, a, x); }
 
 Value cast(Value x, DType dtype) {
   return add({.op = Op::cast,
@@ -123,6 +140,7 @@ Value random_uniform(Value seed, Value offset, Value index) {
   return call(Op::uniform_from, random_bits(seed, offset, index));
 }
 Value index_in_range(Value index, Value size) { return call(Op::index_in_range, index, size); }
+Value gamma_quantile_slope(Value a, Value x) { return call(Op::gamma_quantile_slope, a, x); }
 
 Tracing::Tracing(Graph& graph) : previous_(std::exchange(traced_graph, &graph)) {}
 Tracing::~Tracing() { traced_graph = previous_; }

@@ -10,6 +10,17 @@ namespace reel {
 /// Joins tensors of one shape along a new dimension.
 [[nodiscard]] Tensor stack(const TensorList& tensors, int64_t dim = 0);
 
+/// NumPy's joins: along the columns, the rows or the third dimension, after atleast_1d, atleast_2d or atleast_3d.
+[[nodiscard]] Tensor hstack(const TensorList& tensors);
+[[nodiscard]] Tensor vstack(const TensorList& tensors);
+[[nodiscard]] Tensor dstack(const TensorList& tensors);
+/// hstack, in which a vector counts as one column.
+[[nodiscard]] Tensor column_stack(const TensorList& tensors);
+/// Views with at least that many dimensions. A vector becomes [1, n] or [1, n, 1], and a matrix [m, n, 1].
+[[nodiscard]] Tensor atleast_1d(const Tensor& input);
+[[nodiscard]] Tensor atleast_2d(const Tensor& input);
+[[nodiscard]] Tensor atleast_3d(const Tensor& input);
+
 /// The whole tensor `dims[i]` times along each dimension. Missing leading counts are 1.
 [[nodiscard]] Tensor tile(const Tensor& input, const Shape& dims);
 /// Each entry `repeats` times in a row. A tensor gives one count for each entry, and synchronizes unless `output_size`
@@ -38,5 +49,35 @@ struct DiagEmbedOptions {
 [[nodiscard]] Tensor diag_embed(const Tensor& input, const DiagEmbedOptions& options = {});
 /// The sum of a matrix's diagonal.
 [[nodiscard]] Tensor trace(const Tensor& input);
+
+/// flip along dimension 1, and along dimension 0.
+[[nodiscard]] Tensor fliplr(const Tensor& input);
+[[nodiscard]] Tensor flipud(const Tensor& input);
+
+struct Rot90Options {
+  int64_t k = 1;
+  Dims dims = {0, 1};
+};
+
+/// `k` quarter turns, from the first of `dims` towards the second.
+[[nodiscard]] Tensor rot90(const Tensor& input, const Rot90Options& options = {});
+
+struct SliceScatterOptions {
+  int64_t dim = 0;
+  std::optional<int64_t> start{};
+  std::optional<int64_t> end{};
+  int64_t step = 1;
+};
+
+/// A copy of `input` with `src` in place of what select, slice or diagonal would give.
+[[nodiscard]] Tensor select_scatter(const Tensor& input, const Tensor& src, int64_t dim, int64_t index);
+[[nodiscard]] Tensor slice_scatter(const Tensor& input, const Tensor& src, const SliceScatterOptions& options = {});
+[[nodiscard]] Tensor diagonal_scatter(const Tensor& input, const Tensor& src, const DiagonalOptions& options = {});
+
+/// [..., channels · r², height, width] -> [..., channels, height · r, width · r], and back.
+[[nodiscard]] Tensor pixel_shuffle(const Tensor& input, int64_t upscale_factor);
+[[nodiscard]] Tensor pixel_unshuffle(const Tensor& input, int64_t downscale_factor);
+/// Interleaves `groups` runs of the channels of [batch, channels, ...].
+[[nodiscard]] Tensor channel_shuffle(const Tensor& input, int64_t groups);
 
 }  // namespace reel

@@ -42,4 +42,11 @@ void* Tensor::address(std::optional<DType> dtype) const {
   return detail::reads(*this).address();
 }
 
+void Tensor::check_accessor(DType element, int64_t rank) const {
+  constexpr const char* op = "accessor";
+  detail::check_rank(op, "the tensor", *this, rank);
+  if (element != dtype()) detail::fail(op, "the tensor holds {}, not {}", dtype(), element);
+  if (is_cuda()) detail::fail(op, "the tensor {} is on {}; copy it with cpu() first", shape(), device());
+}
+
 }  // namespace reel

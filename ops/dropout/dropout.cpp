@@ -27,6 +27,13 @@ Value masked(Value x, Value p, Value scale, Value seed, Value offset, Value inde
   return x * where(random_uniform(seed, offset, index) < p, 0, scale);
 }
 
+/// `scale` is 1 / (1 - p), and 0 if everything is dropped.
+Value alpha_masked(Value x, Value p, Value scale, Value seed, Value offset, Value index) {
+  constexpr double saturation = 1.7580993408473766;  // -selu(-inf)
+  const Value gain = sqrt(scale / (saturation * saturation * p + 1));
+  return gain * (masked(x + saturation, p, 1, seed, offset, index) + saturation * (p - 1));
+}
+
 /// `place` is what the formula needs to number the element or its channel.
 Tensor drop(const Formula& formula, const Tensor& input, const DropoutOptions& options, const Inputs& place) {
   const RandomDraw random = draw(options.generator);
@@ -72,6 +79,25 @@ Tensor dropout3d(const Tensor& input, const DropoutOptions& options) {
   if (!drops("dropout3d", input, options)) return input;
   if (input.dim() == 0) fail("dropout3d", "input has no dimensions, and so no channels");
   return drop_channels(input, input.dim() == 5, options);
+}
+
+Tensor alpha_dropout(const Tensor& input, const DropoutOptions& options) {
+  static const Formula formula("alpha_dropout",
+                               [](Value x, Value p, Value scale, Value seed, Value offset, Value index) {
+                                 return alpha_masked(x, p, scale, seed, offset, index);
+                               });
+  return drops("alpha_dropout", input, options) ? drop(formula, input, options, {Input::flat_index()}) : input;
+}
+
+Tensor feature_alpha_dropout(const Tensor& input, const DropoutOptions& options) {
+  constexpr const char* op = "feature_alpha_dropout";
+  static const Formula formula(
+      op, [](Value x, Value p, Value scale, Value seed, Value offset, Value sample, Value channels, Value channel) {
+        return alpha_masked(x, p, scale, seed, offset, sample * channels + channel);
+      });
+  if (!drops(op, input, options)) return input;
+  if (input.dim() < 2) fail(op, "input must be [batch, channels, ...], but is {}", input.shape());
+  return drop(formula, input, options, {Input::coordinate(0), Input::exact(input.size(1)), Input::coordinate(1)});
 }
 
 Tensor cudnn_dropout(const Tensor& input, const DropoutOptions& options) {

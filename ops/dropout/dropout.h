@@ -25,6 +25,12 @@ struct DropoutOptions {
 /// and of [batch, channels, depth, height, width] or [channels, depth, height, width].
 [[nodiscard]] Tensor dropout3d(const Tensor& input, const DropoutOptions& options = {});
 
+/// Dropout for selu: dropped elements take its lowest value, and the result keeps mean 0 and variance 1.
+/// Unlike PyTorch's, it drops by default, as dropout does.
+[[nodiscard]] Tensor alpha_dropout(const Tensor& input, const DropoutOptions& options = {});
+/// The same for whole channels of [batch, channels, ...].
+[[nodiscard]] Tensor feature_alpha_dropout(const Tensor& input, const DropoutOptions& options = {});
+
 /// dropout with cuDNN's generator and a stored mask. That generator starts again when the seed changes, but its place
 /// cannot be saved, so a resumed run draws other masks. On the CPU this is dropout().
 [[nodiscard]] Tensor cudnn_dropout(const Tensor& input, const DropoutOptions& options = {});

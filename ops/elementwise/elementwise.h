@@ -45,6 +45,8 @@ namespace reel {
 [[nodiscard]] Tensor atanh(const Tensor& input);
 [[nodiscard]] Tensor sigmoid(const Tensor& input);
 [[nodiscard]] Tensor erf(const Tensor& input);
+[[nodiscard]] Tensor deg2rad(const Tensor& input);
+[[nodiscard]] Tensor rad2deg(const Tensor& input);
 
 struct RoundOptions {
   int64_t decimals = 0;  ///< places after the point to keep; negative ones round to tens, hundreds and so on
@@ -70,11 +72,22 @@ struct RoundOptions {
 [[nodiscard]] Tensor atan2(const Tensor& input, const Tensor& other);
 /// log(exp(input) + exp(other)), without overflow.
 [[nodiscard]] Tensor logaddexp(const Tensor& input, const Tensor& other);
+/// The same in base 2.
+[[nodiscard]] Tensor logaddexp2(const Tensor& input, const Tensor& other);
+/// sqrt(input² + other²), without overflow.
+[[nodiscard]] Tensor hypot(const Tensor& input, const Tensor& other);
+/// The magnitude of `input` with the sign of `other`.
+[[nodiscard]] Tensor copysign(const Tensor& input, const TensorOrScalar& other);
+/// 0 below 0, 1 above, and `values` at 0.
+[[nodiscard]] Tensor heaviside(const Tensor& input, const Tensor& values);
 /// input · log(other), and 0 where `input` is 0.
 [[nodiscard]] Tensor xlogy(const Tensor& input, const TensorOrScalar& other);
 /// These two propagate NaN, and share the gradient of a tie.
 [[nodiscard]] Tensor maximum(const Tensor& input, const Tensor& other);
 [[nodiscard]] Tensor minimum(const Tensor& input, const Tensor& other);
+/// These two pass over NaN, and give `input` the gradient of a tie.
+[[nodiscard]] Tensor fmax(const Tensor& input, const Tensor& other);
+[[nodiscard]] Tensor fmin(const Tensor& input, const Tensor& other);
 
 /// input + weight · (end − input), exact at both ends.
 [[nodiscard]] Tensor lerp(const Tensor& input, const Tensor& end, const TensorOrScalar& weight);
@@ -109,12 +122,22 @@ struct RoundOptions {
 [[nodiscard]] Tensor isnan(const Tensor& input);
 [[nodiscard]] Tensor isinf(const Tensor& input);
 [[nodiscard]] Tensor isfinite(const Tensor& input);
+[[nodiscard]] Tensor isposinf(const Tensor& input);
+[[nodiscard]] Tensor isneginf(const Tensor& input);
+/// Whether the sign bit is set, as it is for −0.0.
+[[nodiscard]] Tensor signbit(const Tensor& input);
 
 /// For integers and bool_.
 [[nodiscard]] Tensor bitwise_and(const Tensor& input, const TensorOrScalar& other);
 [[nodiscard]] Tensor bitwise_or(const Tensor& input, const TensorOrScalar& other);
 [[nodiscard]] Tensor bitwise_xor(const Tensor& input, const TensorOrScalar& other);
 [[nodiscard]] Tensor bitwise_not(const Tensor& input);
+
+/// For integers. A count that is negative or too large shifts every bit out.
+[[nodiscard]] Tensor bitwise_left_shift(const Tensor& input, const TensorOrScalar& other);
+[[nodiscard]] Tensor bitwise_right_shift(const Tensor& input, const TensorOrScalar& other);
+[[nodiscard]] Tensor gcd(const Tensor& input, const Tensor& other);
+[[nodiscard]] Tensor lcm(const Tensor& input, const Tensor& other);
 
 struct CloseOptions {
   double rtol = 1e-5;

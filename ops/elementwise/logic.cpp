@@ -79,6 +79,21 @@ REEL_PREDICATE(isinf, isinf(x))
 REEL_PREDICATE(isfinite, !isnan(x) && !isinf(x))
 #undef REEL_PREDICATE
 
+Tensor isposinf(const Tensor& input) {
+  static const Formula formula = unary("isposinf", [](Value x) { return isinf(x) && x > 0; });
+  return decide(formula, {input});
+}
+
+Tensor isneginf(const Tensor& input) {
+  static const Formula formula = unary("isneginf", [](Value x) { return isinf(x) && x < 0; });
+  return decide(formula, {input});
+}
+
+Tensor signbit(const Tensor& input) {
+  static const Formula formula = unary("signbit", [](Value x) { return copysign(1.0, x) < 0; });
+  return decide(formula, {input});
+}
+
 #define REEL_BITWISE(name, symbol)                                                        \
   Tensor name(const Tensor& input, const TensorOrScalar& other) {                         \
     static const Formula formula = binary(#name, expr::operator symbol);                  \

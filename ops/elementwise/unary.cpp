@@ -74,6 +74,8 @@ REEL_ACTIVATION(tanh, reals, tanh(x))
 REEL_FUNCTION(atanh, reals, keep, (log1p(x) - log1p(-x)) / 2)
 REEL_ACTIVATION(sigmoid, reals, sigmoid(x))
 REEL_METHOD(erf, reals, keep, erf(x))
+REEL_FUNCTION(deg2rad, reals, keep, (std::numbers::pi / 180) * x)
+REEL_FUNCTION(rad2deg, reals, keep, (180 / std::numbers::pi) * x)
 
 #undef REEL_ACTIVATION
 #undef REEL_METHOD

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "reel/tensor/tensor.h"
 
@@ -16,5 +17,20 @@ struct EmbeddingOptions {
 
 /// The rows of `weight` [rows, width] that the integers in `input` name. The result is [*input.shape(), width].
 [[nodiscard]] Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptions& options = {});
+
+struct EmbeddingBagOptions {
+  Tensor offsets{};  ///< where each bag starts in a vector `input`
+  std::optional<double> max_norm{};
+  double norm_type = 2;
+  bool scale_grad_by_freq = false;
+  std::string mode = "mean";             ///< or "sum" or "max"
+  Tensor per_sample_weights{};           ///< of the shape of `input`; only for "sum"
+  bool include_last_offset = false;      ///< `offsets` also has the end of the last bag
+  std::optional<int64_t> padding_idx{};  ///< this row counts in no bag
+};
+
+/// The embeddings of each bag, reduced to one: [bags, width]. A bag is a row of the matrix `input`, or a run of the
+/// vector. An empty one gives zeros.
+[[nodiscard]] Tensor embedding_bag(const Tensor& input, const Tensor& weight, const EmbeddingBagOptions& options = {});
 
 }  // namespace reel

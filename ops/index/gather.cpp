@@ -1,5 +1,6 @@
 // Indexing along one dimension: gather, scatter, index_select and their kin.
 #include "reel/autograd/apply.h"
+#include "reel/autograd/views.h"
 #include "reel/ops/index/index.h"
 #include "reel/ops/index/selection.h"
 #include "reel/runtime/allocate.h"
@@ -54,19 +55,21 @@ Tensor covered(Tensor src, const Shape& shape) {
   return src;
 }
 
+/// The values that a scatter writes, in the shape of `index`.
+Tensor scattered(const char* op, const Tensor& input, const Tensor& index, const Tensor& src) {
+  check_source(op, input, "src", src);
+  if (index.numel() == 0) return src.flatten().narrow(0, 0, 0).view(index.shape());
+  check_fits(op, index, "src", src, -1);
+  return covered(src, index.shape());
+}
+
 Tensor scatter_with(const char* op, const Tensor& input, int64_t dim, const Tensor& index, const TensorOrScalar& src,
                     Combine combine, bool in_place) {
   dim = checked_dim(op, input, dim);
   const Tensor positions = positions_for(op, "index", index, input);
   const Selection selection = by_element(op, input, dim, index);
   if (!src.is_tensor()) return put(input, positions, selection, src, combine, in_place);
-  check_source(op, input, "src", src.tensor());
-  if (index.numel() == 0) {
-    return put(input, positions, selection, src.tensor().flatten().narrow(0, 0, 0).view(index.shape()), combine,
-               in_place);
-  }
-  check_fits(op, index, "src", src.tensor(), -1);
-  return put(input, positions, selection, covered(src.tensor(), index.shape()), combine, in_place);
+  return put(input, positions, selection, scattered(op, input, index, src.tensor()), combine, in_place);
 }
 
 /// Whole slices along one dimension, listed by a vector.
@@ -87,20 +90,25 @@ Slices slices_of(const char* op, const Tensor& input, int64_t dim, const Tensor&
   return {alias(listed, std::move(layout)), along(op, shape, dim)};
 }
 
-Tensor put_slices(const char* op, const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source,
-                  Scalar alpha, Combine combine, bool in_place) {
-  const auto [positions, selection] = slices_of(op, input, dim, index);
+void check_slices(const char* op, const Tensor& input, int64_t dim, const Tensor& source, const Selection& selection) {
   check_source(op, input, "source", source);
   if (at_least_1d(source.shape()) != selection.shape) {
     fail(op, "source {} must be {}: the shape of input {}, with one slice for each index along dimension {}",
          source.shape(), selection.shape, input.shape(), dim);
   }
+}
+
+Tensor put_slices(const char* op, const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source,
+                  Scalar alpha, Combine combine, bool in_place) {
+  const auto [positions, selection] = slices_of(op, input, dim, index);
+  check_slices(op, input, dim, source, selection);
   if (alpha.to<double>() == 1) return put(input, positions, selection, source, combine, in_place);
   static const Formula scale("index_add", [](Value x, Value factor) { return x * factor; });
   return put(input, positions, selection, apply(scale, {source, alpha}, {.dtype = source.dtype()}), combine, in_place);
 }
 
-Tensor fill_slices(const char* op, const Tensor& input, int64_t dim, const Tensor& index, Scalar value, bool in_place) {
+Tensor fill_slices(const char* op, const Tensor& input, int64_t dim, const Tensor& index, const TensorOrScalar& value,
+                   bool in_place) {
   auto [positions, selection] = slices_of(op, input, dim, index);
   selection.wraps = true;
   return put(input, positions, selection, value, Combine::assign, in_place);
@@ -148,6 +156,28 @@ Tensor index_fill(const Tensor& input, int64_t dim, const Tensor& index, Scalar 
   return fill_slices("index_fill", input, dim, index, value, false);
 }
 
+Tensor index_fill(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& value) {
+  check_rank("index_fill", "value", value, 0);
+  return fill_slices("index_fill", input, dim, index, value, false);
+}
+
+Tensor scatter_reduce(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& src, std::string_view reduce,
+                      const ScatterReduceOptions& options) {
+  constexpr const char* op = "scatter_reduce";
+  dim = checked_dim(op, input, dim);
+  const Tensor positions = positions_for(op, "index", index, input);
+  const Selection selection = by_element(op, input, dim, index);
+  return put_reduced(input, positions, selection, scattered(op, input, index, src), reduce, options.include_self);
+}
+
+Tensor index_reduce(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source,
+                    std::string_view reduce, const ScatterReduceOptions& options) {
+  constexpr const char* op = "index_reduce";
+  const auto [positions, selection] = slices_of(op, input, dim, index);
+  check_slices(op, input, dim, source, selection);
+  return put_reduced(input, positions, selection, source, reduce, options.include_self);
+}
+
 Tensor take_along_dim(const Tensor& input, const Tensor& indices, const TakeAlongDimOptions& options) {
   constexpr const char* op = "take_along_dim";
   check_defined(op, "input", input);
@@ -187,6 +217,19 @@ Tensor Tensor::scatter_add(int64_t dim, const Tensor& index, const Tensor& src) 
 }
 Tensor Tensor::scatter_add_(int64_t dim, const Tensor& index, const Tensor& src) const {
   return scatter_with("scatter_add_", *this, dim, index, src, Combine::add, true);
+}
+
+Tensor Tensor::scatter_reduce(int64_t dim, const Tensor& index, const Tensor& src, std::string_view reduce,
+                              const ScatterReduceOptions& options) const {
+  return reel::scatter_reduce(*this, dim, index, src, reduce, options);
+}
+Tensor Tensor::scatter_reduce_(int64_t dim, const Tensor& index, const Tensor& src, std::string_view reduce,
+                               const ScatterReduceOptions& options) const {
+  constexpr const char* op = "scatter_reduce_";
+  check_defined(op, "the tensor", *this);
+  check_writable(op, *this, src.defined() && src.requires_grad());
+  // The backward pass may need the old values, which the write would destroy.
+  return copy_(reel::scatter_reduce(is_recorded({*this, src}) ? clone() : *this, dim, index, src, reduce, options));
 }
 
 Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source, const AlphaOptions& options) const {

@@ -82,6 +82,19 @@ struct ScatterOptions {
 /// A copy of `input` in which the slices along `dim` that `index` lists are `value`.
 [[nodiscard]] Tensor index_fill(const Tensor& input, int64_t dim, const Tensor& index, Scalar value);
 
+/// A copy of `input` in which the slices along `dim` that `index` lists are `value`, a tensor without dimensions.
+[[nodiscard]] Tensor index_fill(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& value);
+
+/// Like scatter and index_copy, but the values that reach one element are combined by `reduce`: "sum", "prod", "mean",
+/// "amax" or "amin". Ties share the gradient evenly.
+[[nodiscard]] Tensor scatter_reduce(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& src,
+                                    std::string_view reduce, const ScatterReduceOptions& options = {});
+[[nodiscard]] Tensor index_reduce(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source,
+                                  std::string_view reduce, const ScatterReduceOptions& options = {});
+
+/// A copy of `input` in which the elements where `mask` is true are the leading ones of `source`, in row-major order.
+[[nodiscard]] Tensor masked_scatter(const Tensor& input, const Tensor& mask, const Tensor& source);
+
 struct TakeAlongDimOptions {
   std::optional<int64_t> dim{};  ///< none flattens both tensors
 };

@@ -248,6 +248,8 @@ struct FoldInOrder {
 
   [[nodiscard]] Math<T> fold(Math<T> a, Math<T> b) const {
     if (combine == Combine::assign) return b;
+    if (combine == Combine::maximum) return math::maximum(a, b);
+    if (combine == Combine::minimum) return math::minimum(a, b);
     return combine == Combine::add ? math::add(a, b) : math::mul(a, b);
   }
 };

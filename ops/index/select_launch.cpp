@@ -210,7 +210,7 @@ Tensor take_values(const Tensor& table, const Tensor& positions, const Selection
 void put_values(const Tensor& table, const Tensor& positions, const Selection& selection, const Tensor& values,
                 Combine combine) {
   if (selection.shape.numel() == 0) return;
-  if (combine == Combine::multiply ||
+  if ((combine != Combine::assign && combine != Combine::add) ||
       (are_deterministic_algorithms_enabled() && order_matters(selection, values, combine))) {
     BoundSelection(table, positions, selection, values).fold_in_order(combine);
   } else if (combine == Combine::assign) {

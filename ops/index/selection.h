@@ -45,6 +45,9 @@ Tensor spread(const Shape& shape, const Tensor& positions, const Selection& sele
 /// Writes into `table` or into a copy of it, and returns that.
 Tensor put(const Tensor& table, const Tensor& positions, const Selection& selection, const TensorOrScalar& values,
            Combine combine, bool in_place);
+/// A copy of `table` into which `values` have been reduced, as scatter_reduce describes.
+Tensor put_reduced(const Tensor& table, const Tensor& positions, const Selection& selection, const Tensor& values,
+                   std::string_view reduce, bool include_self);
 /// Records `values`, which were found in another way, as if take had.
 Tensor record_take(Tensor values, const Tensor& table, const Tensor& positions, const Selection& selection);
 

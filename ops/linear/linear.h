@@ -40,6 +40,32 @@ struct AddmmOptions {
 [[nodiscard]] Tensor baddbmm(const Tensor& input, const Tensor& batch1, const Tensor& batch2,
                              const AddmmOptions& options = {});
 
+/// beta * input + alpha times the sum of bmm(batch1, batch2) over the batch, mv(mat, vec), or outer(vec1, vec2).
+[[nodiscard]] Tensor addbmm(const Tensor& input, const Tensor& batch1, const Tensor& batch2,
+                            const AddmmOptions& options = {});
+[[nodiscard]] Tensor addmv(const Tensor& input, const Tensor& mat, const Tensor& vec, const AddmmOptions& options = {});
+[[nodiscard]] Tensor addr(const Tensor& input, const Tensor& vec1, const Tensor& vec2,
+                          const AddmmOptions& options = {});
+
+/// Sums products over the last `dims` dimensions of `a` and the first of `b`, or over the listed ones.
+[[nodiscard]] Tensor tensordot(const Tensor& a, const Tensor& b, int64_t dims = 2);
+[[nodiscard]] Tensor tensordot(const Tensor& a, const Tensor& b, const Dims& a_dims, const Dims& b_dims);
+/// tensordot over the last dimension of both.
+[[nodiscard]] Tensor inner(const Tensor& input, const Tensor& other);
+/// The Kronecker product. Like outer, it is elementwise.
+[[nodiscard]] Tensor kron(const Tensor& input, const Tensor& other);
+
+struct CrossOptions {
+  std::optional<int64_t> dim{};  ///< the first of size 3 by default
+};
+
+/// The cross product of the 3-vectors along a dimension. The other dimensions broadcast.
+[[nodiscard]] Tensor cross(const Tensor& input, const Tensor& other, const CrossOptions& options = {});
+
+/// input1[..., i] · weight[out, i, j] · input2[..., j] + bias[out] -> [..., out].
+[[nodiscard]] Tensor bilinear(const Tensor& input1, const Tensor& input2, const Tensor& weight,
+                              const Tensor& bias = {});
+
 /// input[..., in] @ weight[out, in].t() + bias[out] -> [..., out].
 [[nodiscard]] Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias = {});
 

@@ -43,6 +43,33 @@ struct AvgPoolOptions {
 [[nodiscard]] Tensor avg_pool2d(const Tensor& input, const Sizes& kernel_size, const AvgPoolOptions& options = {});
 [[nodiscard]] Tensor avg_pool3d(const Tensor& input, const Sizes& kernel_size, const AvgPoolOptions& options = {});
 
+struct LpPoolOptions {
+  Sizes stride{};  ///< the kernel's size by default
+  bool ceil_mode = false;
+};
+
+/// The sum of x^norm_type over each window, to the power 1 / norm_type.
+[[nodiscard]] Tensor lp_pool1d(const Tensor& input, double norm_type, const Sizes& kernel_size,
+                               const LpPoolOptions& options = {});
+[[nodiscard]] Tensor lp_pool2d(const Tensor& input, double norm_type, const Sizes& kernel_size,
+                               const LpPoolOptions& options = {});
+[[nodiscard]] Tensor lp_pool3d(const Tensor& input, double norm_type, const Sizes& kernel_size,
+                               const LpPoolOptions& options = {});
+
+struct MaxUnpoolOptions {
+  Sizes stride{};  ///< the kernel's size by default
+  Sizes padding = 0;
+  Shape output_size{};  ///< the spatial sizes or the whole shape, where the pool's input was not the smallest possible
+};
+
+/// Zeros, with each element of `input` at the place that the pool's `indices` give.
+[[nodiscard]] Tensor max_unpool1d(const Tensor& input, const Tensor& indices, const Sizes& kernel_size,
+                                  const MaxUnpoolOptions& options = {});
+[[nodiscard]] Tensor max_unpool2d(const Tensor& input, const Tensor& indices, const Sizes& kernel_size,
+                                  const MaxUnpoolOptions& options = {});
+[[nodiscard]] Tensor max_unpool3d(const Tensor& input, const Tensor& indices, const Sizes& kernel_size,
+                                  const MaxUnpoolOptions& options = {});
+
 /// The spatial size of an adaptive pool's result: `1`, `{5, 7}`, or `{5, std::nullopt}` to keep a dimension as it is.
 class OutputSize : public detail::SmallVector<std::optional<int64_t>, 3> {
  public:

@@ -2,11 +2,12 @@
 // So all derivatives exist, and none divides by an element that might be zero.
 #include "reel/ops/scan/scan.h"
 
-#include "reel/autograd/autocast.h"
+#include "reel/autograd/apply.h"
 #include "reel/autograd/views.h"
 #include "reel/backend/portable/launch.h"
 #include "reel/compiler/expr/copy.h"
 #include "reel/ops/arrange/arrange.h"
+#include "reel/ops/composite.h"
 #include "reel/ops/scan/scan.kernel.h"
 #include "reel/tensor/checks.h"
 
@@ -60,18 +61,22 @@ Tensor solve(const Lines& lines, const Tensor& a, const Tensor& b, bool reversed
 }
 
 /// Each element's predecessor in the direction of the recurrence, and `first` where there is none.
-Tensor predecessors(const Tensor& x, int64_t dim, bool reversed, int first) {
+Tensor predecessors(const Tensor& x, int64_t dim, bool reversed, Scalar first) {
   if (x.numel() == 0) return x;
   const Tensor edge = x.new_full(x.narrow(dim, 0, 1).shape(), first);
   const Tensor rest = x.narrow(dim, reversed ? 1 : 0, x.size(dim) - 1);
   return reversed ? cat({rest, edge}, dim) : cat({edge, rest}, dim);
 }
 
-Tensor recurrence(const char* op, const Tensor& a, const Tensor& b, int64_t dim, bool reversed) {
-  const Shape& shape = (a.defined() ? a : b).shape();
+Lines lines_of(const char* op, const Shape& shape, int64_t dim) {
   Lines lines{.op = op, .length = shape[dim]};
   for (int64_t d = 0; d < dim; ++d) lines.outer *= shape[d];
   for (size_t d = dim + 1; d < shape.size(); ++d) lines.inner *= shape[d];
+  return lines;
+}
+
+Tensor recurrence(const char* op, const Tensor& a, const Tensor& b, int64_t dim, bool reversed) {
+  const Lines lines = lines_of(op, (a.defined() ? a : b).shape(), dim);
   const Tensor h = solve(lines, a.defined() ? packed(a) : a, b.defined() ? packed(b) : b, reversed);
   if (!is_recorded({a, b})) return h;
 
@@ -95,6 +100,26 @@ Tensor scan(const char* op, const Tensor& input, int64_t dim, const DTypeOptions
   return recurrence(op, multiplies ? terms : Tensor(), multiplies ? Tensor() : terms, dim, false).to(dtype);
 }
 
+ValuesAndIndices running_extreme(const char* op, const Tensor& input, int64_t dim, bool largest) {
+  check_defined(op, "input", input);
+  dim = wrap_dim(op, dim, input.dim());
+  if (input.dim() == 0 || input.numel() == 0) return {input.clone(), input.new_zeros(input.shape(), {.dtype = int64})};
+  const Lines lines = lines_of(op, input.shape(), dim);
+  const Tensor terms = packed(input.detach().to(input.is_floating_point() ? math_dtype(input.dtype()) : int64));
+  const Tensor positions = allocate({input.numel()}, int64, input.device());
+  const auto run_as = [&]<class T>() {
+    launch_kernel({op, lines.outer * lines.inner, lines.length}, RunningExtreme<T>{lines.length, lines.inner, largest},
+                  terms.flatten(), positions);
+  };
+  if (terms.dtype() == int64) {
+    run_as.template operator()<int64_t>();
+  } else {
+    dispatch_full_precision(terms.dtype(), run_as);
+  }
+  const Tensor indices = alias(positions, {input.shape(), contiguous_strides(input.shape()), 0, int64});
+  return {composite(op, {}, [&] { return input.gather(dim, indices); }), indices};
+}
+
 }  // namespace
 
 Tensor cumsum(const Tensor& input, int64_t dim, const DTypeOptions& options) {
@@ -105,6 +130,28 @@ Tensor cumprod(const Tensor& input, int64_t dim, const DTypeOptions& options) {
   return scan("cumprod", input, dim, options, true);
 }
 
+Tensor logcumsumexp(const Tensor& input, int64_t dim) {
+  constexpr const char* op = "logcumsumexp";
+  // The sum is kept relative to the running maximum, and rescaled whenever that rises.
+  static const Formula relative(op, [](Value x, Value peak) { return exp(where(isinf(x) && x == peak, 0, x - peak)); });
+  static const Formula absolute(op, [](Value sum, Value peak) { return log(sum) + peak; });
+  check_floating(op, "input", input);
+  dim = wrap_dim(op, dim, input.dim());
+  if (input.dim() == 0 || input.numel() == 0) return input.clone();
+  const Lines lines = lines_of(op, input.shape(), dim);
+  const Tensor x = input.to(math_dtype(input.dtype())).reshape({lines.outer, lines.length, lines.inner});
+  const Tensor peak = running_extreme(op, x.detach(), 1, true).values;
+  const Tensor rescale = apply(relative, {predecessors(peak, 1, false, -INFINITY), peak});
+  const Tensor sum = recurrence(op, rescale, apply(relative, {x, peak}), 1, false);
+  return apply(absolute, {sum.reshape(input.shape()), peak.reshape(input.shape())},
+               {.outputs = {{.dtype = input.dtype()}}});
+}
+
+ValuesAndIndices cummax(const Tensor& input, int64_t dim) { return running_extreme("cummax", input, dim, true); }
+ValuesAndIndices cummin(const Tensor& input, int64_t dim) { return running_extreme("cummin", input, dim, false); }
+
+ValuesAndIndices Tensor::cummax(int64_t dim) const { return reel::cummax(*this, dim); }
+ValuesAndIndices Tensor::cummin(int64_t dim) const { return reel::cummin(*this, dim); }
 Tensor Tensor::cumsum(int64_t dim, const DTypeOptions& options) const { return reel::cumsum(*this, dim, options); }
 Tensor Tensor::cumprod(int64_t dim, const DTypeOptions& options) const { return reel::cumprod(*this, dim, options); }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "reel/backend/portable/math.kernel.h"
 #include "reel/backend/portable/view.kernel.h"
 
 namespace reel::detail {
@@ -45,6 +46,30 @@ struct Recur {
     }
     if (chunk_a) chunk_a.data[item] = product;
     if (chunk_b) chunk_b.data[item] = state;
+  }
+};
+
+/// The position of the running extreme along the middle dimension of [outer, length, inner]. An item is one line.
+template <class T>
+struct RunningExtreme {
+  static constexpr const char* header = "reel/ops/scan/scan.kernel.h";
+  int64_t length;
+  int64_t inner;
+  int64_t largest;
+
+  void operator()(int64_t item, const View<const T>& input, const View<int64_t>& positions) const {
+    const int64_t column = peel(item, inner);
+    int64_t at = item * length * inner + column;
+    T best = input.data[at];
+    int64_t position = 0;
+    for (int64_t k = 0; k < length; ++k, at += inner) {
+      const T value = input.data[at];
+      if (math::is_nan(value) || (largest != 0 ? value >= best : value <= best)) {
+        best = value;
+        position = k;
+      }
+      positions.data[at] = position;
+    }
   }
 };
 

@@ -6,6 +6,7 @@
 #include "reel/compiler/expr/copy.h"
 #include "reel/compiler/expr/formula.h"
 #include "reel/ops/arrange/arrange.h"
+#include "reel/ops/composite.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/elementwise/elementwise.h"
 #include "reel/ops/index/index.h"
@@ -75,8 +76,8 @@ Tensor dictionary_order(const Tensor& rows) {
   return order;
 }
 
-UniqueResult distinct(const Tensor& input, const UniqueOptions& options, bool values_only) {
-  constexpr const char* op = "unique";
+UniqueResult distinct(const Tensor& input, const UniqueOptions& options, bool sorts, bool values_only) {
+  const char* op = sorts ? "unique" : "unique_consecutive";
   check_defined(op, "input", input);
   const NoGrad no_grad;
   const int64_t dim = wrap_dim(op, options.dim.value_or(0), input.dim());
@@ -90,8 +91,8 @@ UniqueResult distinct(const Tensor& input, const UniqueOptions& options, bool va
   }
 
   const Tensor rows = items.movedim(dim, 0).reshape({count, -1});
-  const Tensor order = dictionary_order(rows);
-  const Tensor sorted = rows[order];
+  const Tensor order = sorts ? dictionary_order(rows) : arange(count, {.device = input.device()});
+  const Tensor sorted = sorts ? rows[order] : rows;
   const Tensor is_first = input.new_ones({count}, {.dtype = bool_});
   is_first.slice(0, 1).copy_(sorted.slice(0, 1).ne(sorted.slice(0, 0, -1)).any(1));
   const Tensor firsts = true_positions(op, is_first);
@@ -154,8 +155,48 @@ Tensor median(const Tensor& input) {
   return median(input.flatten(), 0).values;
 }
 
-Tensor unique(const Tensor& input, const UniqueOptions& options) { return distinct(input, options, true).values; }
-UniqueResult unique_all(const Tensor& input, const UniqueOptions& options) { return distinct(input, options, false); }
+ValuesAndIndices nanmedian(const Tensor& input, int64_t dim, const KeepdimOptions& options) {
+  constexpr const char* op = "nanmedian";
+  const Line line(op, input, dim);
+  if (line.size == 0) fail(op, "dimension {} of {} is empty", line.dim, input.shape());
+  const Tensor order = first_in_order(op, input.detach(), line.dim, line.size, false).indices;
+  const Tensor last_number = ((!input.isnan()).sum(line.dim, {.keepdim = true}) - 1).clamp_min(0);
+  return picked(op, input, line.dim, order.gather(line.dim, floor_divide(last_number, 2)), options.keepdim);
+}
+
+Tensor nanmedian(const Tensor& input) {
+  check_defined("nanmedian", "input", input);
+  if (input.numel() == 0 && input.is_floating_point()) return median(input);
+  return nanmedian(input.flatten(), 0).values;
+}
+
+ValuesAndIndices mode(const Tensor& input, int64_t dim, const KeepdimOptions& options) {
+  constexpr const char* op = "mode";
+  static const Formula run_start(op,
+                                 [](Value x, Value previous, Value place) { return where(x != previous, place, 0); });
+  static const Formula run_length(op, [](Value start, Value place) { return place - start; });
+  const Line line(op, input, dim);
+  if (line.size == 0) fail(op, "dimension {} of {} is empty", line.dim, input.shape());
+  if (input.dim() == 0) return {input.clone(), input.new_zeros({}, {.dtype = int64})};
+  const auto [sorted, order] = first_in_order(op, input.detach(), line.dim, line.size, false);
+  const Tensor starts = evaluate(run_start, {sorted, sorted.roll(1, {.dims = line.dim}), Input::coordinate(line.dim)},
+                                 {.outputs = {{.dtype = int64}}});
+  const Tensor lengths = evaluate(run_length, {starts.cummax(line.dim).values, Input::coordinate(line.dim)});
+  const Tensor indices = order.gather(line.dim, lengths.argmax(line.dim, {.keepdim = true}));
+  return picked(op, input, line.dim, indices, options.keepdim);
+}
+
+Tensor unique(const Tensor& input, const UniqueOptions& options) { return distinct(input, options, true, true).values; }
+UniqueResult unique_all(const Tensor& input, const UniqueOptions& options) {
+  return distinct(input, options, true, false);
+}
+
+Tensor unique_consecutive(const Tensor& input, const UniqueOptions& options) {
+  return composite("unique_consecutive", {}, [&] { return distinct(input, options, false, true).values; });
+}
+UniqueResult unique_consecutive_all(const Tensor& input, const UniqueOptions& options) {
+  return composite("unique_consecutive", {}, [&] { return distinct(input, options, false, false); });
+}
 
 Tensor searchsorted(const Tensor& sorted_sequence, const TensorOrScalar& values, const SearchsortedOptions& options) {
   constexpr const char* op = "searchsorted";
@@ -188,6 +229,22 @@ Tensor searchsorted(const Tensor& sorted_sequence, const TensorOrScalar& values,
   }
   return search_rows(op, packed(sequence), packed(wanted), options.right || side == 2)
       .to(options.out_int32 ? int32 : int64);
+}
+
+Tensor bucketize(const TensorOrScalar& input, const Tensor& boundaries, const BucketizeOptions& options) {
+  check_rank("bucketize", "boundaries", boundaries, 1);
+  return composite("bucketize", {}, [&] {
+    return searchsorted(boundaries, input, {.out_int32 = options.out_int32, .right = options.right});
+  });
+}
+
+Tensor isin(const Tensor& elements, const Tensor& test_elements, const IsinOptions& options) {
+  return composite("isin", {{"elements", elements}, {"test_elements", test_elements}}, [&] {
+    if (test_elements.numel() == 0) return elements.new_full(elements.shape(), options.invert, {.dtype = bool_});
+    const Tensor known = sort(test_elements.detach().flatten()).values;
+    const Tensor nearest = known[searchsorted(known, elements.flatten()).clamp_max(known.numel() - 1)];
+    return options.invert ? nearest.view(elements.shape()) != elements : nearest.view(elements.shape()) == elements;
+  });
 }
 
 ValuesAndIndices Tensor::sort(const SortOptions& options) const { return reel::sort(*this, options); }

@@ -30,6 +30,13 @@ struct KthvalueOptions {
 [[nodiscard]] Tensor median(const Tensor& input);
 [[nodiscard]] ValuesAndIndices median(const Tensor& input, int64_t dim, const KeepdimOptions& options = {});
 
+/// The median of the elements that are not NaN.
+[[nodiscard]] Tensor nanmedian(const Tensor& input);
+[[nodiscard]] ValuesAndIndices nanmedian(const Tensor& input, int64_t dim, const KeepdimOptions& options = {});
+
+/// The most frequent element along `dim`, the smallest of them if there are several, and its last position.
+[[nodiscard]] ValuesAndIndices mode(const Tensor& input, int64_t dim = -1, const KeepdimOptions& options = {});
+
 struct UniqueOptions {
   std::optional<int64_t> dim{};  ///< compares whole slices along this dimension; none compares elements
 };
@@ -46,6 +53,10 @@ struct UniqueResult {
 /// PyTorch's unique with `return_inverse` and `return_counts`.
 [[nodiscard]] UniqueResult unique_all(const Tensor& input, const UniqueOptions& options = {});
 
+/// Like unique and unique_all, but they drop only repeats that are neighbours, and do not sort.
+[[nodiscard]] Tensor unique_consecutive(const Tensor& input, const UniqueOptions& options = {});
+[[nodiscard]] UniqueResult unique_consecutive_all(const Tensor& input, const UniqueOptions& options = {});
+
 struct SearchsortedOptions {
   bool out_int32 = false;
   bool right = false;  ///< gives the last place that keeps the order, not the first
@@ -57,5 +68,22 @@ struct SearchsortedOptions {
 /// The sequence is a vector, or has the leading dimensions of `values`.
 [[nodiscard]] Tensor searchsorted(const Tensor& sorted_sequence, const TensorOrScalar& values,
                                   const SearchsortedOptions& options = {});
+
+struct BucketizeOptions {
+  bool out_int32 = false;
+  bool right = false;  ///< puts a value that equals a boundary in the bucket after it
+};
+
+/// The bucket of each element, among those that the ascending vector `boundaries` marks off.
+[[nodiscard]] Tensor bucketize(const TensorOrScalar& input, const Tensor& boundaries,
+                               const BucketizeOptions& options = {});
+
+struct IsinOptions {
+  bool assume_unique = false;  ///< has no effect
+  bool invert = false;
+};
+
+/// Whether each of `elements` is among `test_elements`.
+[[nodiscard]] Tensor isin(const Tensor& elements, const Tensor& test_elements, const IsinOptions& options = {});
 
 }  // namespace reel

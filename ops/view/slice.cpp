@@ -189,6 +189,30 @@ std::vector<Tensor> split(const Tensor& input, std::initializer_list<int64_t> si
   return split(input, Shape(sizes), dim);
 }
 
+std::vector<Tensor> tensor_split(const Tensor& input, int64_t sections, int64_t dim) {
+  constexpr const char* op = "tensor_split";
+  dim = existing_dim(op, input, dim);
+  // Parts may be empty, so the size does not bound their number.
+  if (sections < 1 || sections > 1 << 24) fail(op, "sections must be from 1 to 2^24, but is {}", sections);
+  const int64_t size = input.size(dim);
+  Shape sizes;
+  for (int64_t i = 0; i < sections; ++i) sizes.push_back(size / sections + (i < size % sections ? 1 : 0));
+  return split(input, sizes, dim);
+}
+
+std::vector<Tensor> tensor_split(const Tensor& input, const Shape& indices, int64_t dim) {
+  dim = existing_dim("tensor_split", input, dim);
+  std::vector<Tensor> parts;
+  int64_t start = 0;
+  for (const int64_t end : indices) parts.push_back(slice(input, dim, std::exchange(start, end), end));
+  parts.push_back(slice(input, dim, start));
+  return parts;
+}
+
+std::vector<Tensor> tensor_split(const Tensor& input, std::initializer_list<int64_t> indices, int64_t dim) {
+  return tensor_split(input, Shape(indices), dim);
+}
+
 std::vector<Tensor> unbind(const Tensor& input, int64_t dim) {
   const int64_t d = existing_dim("unbind", input, dim);
   TensorList parts;

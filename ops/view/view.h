@@ -56,4 +56,14 @@ namespace reel {
 /// Every entry of `dim`, without that dimension.
 [[nodiscard]] std::vector<Tensor> unbind(const Tensor& input, int64_t dim = 0);
 
+/// Exactly `sections` parts, whose sizes differ by at most one; or the parts between `indices`.
+[[nodiscard]] std::vector<Tensor> tensor_split(const Tensor& input, int64_t sections, int64_t dim = 0);
+[[nodiscard]] std::vector<Tensor> tensor_split(const Tensor& input, std::initializer_list<int64_t> indices,
+                                               int64_t dim = 0);
+[[nodiscard]] std::vector<Tensor> tensor_split(const Tensor& input, const Shape& indices, int64_t dim = 0);
+
+/// Any elements of the input's storage. If the input requires a gradient, they must lie between its first and last.
+[[nodiscard]] Tensor as_strided(const Tensor& input, const Shape& size, const Strides& stride,
+                                const AsStridedOptions& options = {});
+
 }  // namespace reel

@@ -50,6 +50,10 @@ Value where(Value condition, Value a, Value b);
 Value operator&(Value a, Value b);
 Value operator|(Value a, Value b);
 Value operator^(Value a, Value b);
+/// A count outside [0, 64) shifts every bit out.
+Value operator<<(Value a, Value count);
+Value operator>>(Value a, Value count);
+Value gcd(Value a, Value b);
 
 Value abs(Value x);
 Value sign(Value x);
@@ -87,11 +91,26 @@ Value maximum(Value a, Value b);
 Value minimum(Value a, Value b);
 Value pow(Value base, Value exponent);
 Value atan2(Value y, Value x);
+Value hypot(Value a, Value b);
+Value copysign(Value magnitude, Value sign);
 /// An integer divided by 0 gives 0 in these four.
 Value fmod(Value a, Value b);
 Value remainder(Value a, Value b);
 Value floor_div(Value a, Value b);
 Value trunc_div(Value a, Value b);
+
+/// The special functions, as in ops/special/special.h.
+Value erfc(Value x);
+Value erfcx(Value x);
+Value erfinv(Value x);
+Value ndtri(Value p);
+Value lgamma(Value x);
+Value digamma(Value x);
+Value i0e(Value x);
+Value i1e(Value x);
+Value zeta(Value s, Value q);
+Value igamma(Value a, Value x);
+Value igammac(Value a, Value x);
 
 /// Rounds or wraps `x` as storing it in that dtype would.
 Value cast(Value x, DType dtype);

@@ -88,6 +88,7 @@ using BadArgumentRows = std::vector<BadArgumentRow>;
 BadArgumentRows elementwise_rows();
 BadArgumentRows tensor_rows();
 BadArgumentRows layer_rows();
+BadArgumentRows composite_rows();
 BadArgumentRows module_rows();
 
 /// The tensors in an op's result that could have a gradient.

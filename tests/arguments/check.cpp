@@ -95,11 +95,12 @@ void check_rows(const BadArgumentRows& rows) {
 DEVICE_TEST("bad arguments: elementwise ops") { check_rows(elementwise_rows()); }
 DEVICE_TEST("bad arguments: tensor ops") { check_rows(tensor_rows()); }
 DEVICE_TEST("bad arguments: layers") { check_rows(layer_rows()); }
+DEVICE_TEST("bad arguments: composite ops") { check_rows(composite_rows()); }
 DEVICE_TEST("bad arguments: modules, optimizers and loaders") { check_rows(module_rows()); }
 
 TEST_CASE("every public op has a row in the table of bad arguments") {
   std::set<std::string_view> covered;
-  for (const auto rows : {elementwise_rows, tensor_rows, layer_rows}) {
+  for (const auto rows : {elementwise_rows, tensor_rows, layer_rows, composite_rows}) {
     for (const BadArgumentRow& row : rows()) {
       const std::string_view name = row.name;
       covered.insert(name.substr(name.rfind(':') + 1));

@@ -50,6 +50,14 @@ double Args::real(const std::string& name, std::optional<double> fallback) {
   return !has(name) && fallback ? *fallback : scalar(name).to<double>();
 }
 
+std::optional<int64_t> Args::integer_if_given(const std::string& name) {
+  return has(name) ? std::optional(integer(name)) : std::nullopt;
+}
+
+std::optional<double> Args::real_if_given(const std::string& name) {
+  return has(name) ? std::optional(real(name)) : std::nullopt;
+}
+
 bool Args::flag(const std::string& name, bool fallback) { return scalar(name, fallback).to<bool>(); }
 
 std::string Args::text(const std::string& name, const std::string& fallback) {

@@ -1,6 +1,8 @@
 #include "reel/ops/loss/loss.h"
 
 #include "parity/parity.h"
+#include "reel/ops/loss/likelihood.h"
+#include "reel/ops/loss/margin.h"
 
 namespace reel::parity {
 namespace {
@@ -43,6 +45,29 @@ const Functions losses{{"binary_cross_entropy", loss(binary_cross_entropy, binar
                        {"mse_loss", loss(mse_loss, weighted)},
                        {"nll_loss", loss(nll_loss, nll)},
                        {"smooth_l1_loss", loss(smooth_l1_loss, beta)}};
+
+const Functions margins_and_likelihoods{
+    PARITY("cosine_embedding_loss", cosine_embedding_loss(a.tensor("input1"), a.tensor("input2"), a.tensor("target"),
+                                                          {a.real("margin", 0), reduction(a)})),
+    PARITY("gaussian_nll_loss", gaussian_nll_loss(x(), a.tensor("target"), a.tensor_or_scalar("var"),
+                                                  {a.flag("full"), a.real("eps", 1e-6), reduction(a)})),
+    PARITY("hinge_embedding_loss", hinge_embedding_loss(x(), a.tensor("target"), {a.real("margin", 1), reduction(a)})),
+    PARITY("margin_ranking_loss", margin_ranking_loss(a.tensor("input1"), a.tensor("input2"), a.tensor("target"),
+                                                      {a.real("margin", 0), reduction(a)})),
+    PARITY("multi_margin_loss",
+           multi_margin_loss(x(), a.tensor("target"),
+                             {a.integer("p", 1), a.real("margin", 1), a.tensor("weight"), reduction(a)})),
+    PARITY("multilabel_margin_loss", multilabel_margin_loss(x(), a.tensor("target"), {reduction(a)})),
+    PARITY("multilabel_soft_margin_loss",
+           multilabel_soft_margin_loss(x(), a.tensor("target"), {a.tensor("weight"), reduction(a)})),
+    PARITY("poisson_nll_loss",
+           poisson_nll_loss(x(), a.tensor("target"),
+                            {a.flag("log_input", true), a.flag("full"), a.real("eps", 1e-8), reduction(a)})),
+    PARITY("soft_margin_loss", soft_margin_loss(x(), a.tensor("target"), {reduction(a)})),
+    PARITY("triplet_margin_loss", triplet_margin_loss(a.tensor("anchor"), a.tensor("positive"), a.tensor("negative"),
+                                                      {a.real("margin", 1), a.real("p", 2), a.real("eps", 1e-6),
+                                                       a.flag("swap"), reduction(a)})),
+};
 
 }  // namespace
 }  // namespace reel::parity

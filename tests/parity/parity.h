@@ -48,6 +48,8 @@ class Args {
   double real(const std::string& name, std::optional<double> fallback = {});
   bool flag(const std::string& name, bool fallback = false);
   std::string text(const std::string& name, const std::string& fallback = {});
+  std::optional<int64_t> integer_if_given(const std::string& name);
+  std::optional<double> real_if_given(const std::string& name);
   /// A list of integers; a lone one counts as a list of one.
   Shape integers(const std::string& name, const Shape& fallback = {});
   /// A list that may hold reals and nulls.
@@ -95,3 +97,10 @@ using Optimizers = Registration<OptimizerMaker>;
 using Schedules = Registration<ScheduleRunner>;
 
 }  // namespace reel::parity
+
+/// An entry for a function of one result or a list of them. `a` is the case's arguments, and `x()` its `input`.
+#define PARITY(name, ...)                                               \
+  {name, [](Args& a) -> TensorList {                                    \
+     [[maybe_unused]] const auto x = [&] { return a.tensor("input"); }; \
+     return {__VA_ARGS__};                                              \
+   }}

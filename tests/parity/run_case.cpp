@@ -133,7 +133,9 @@ class CaseRun {
       return tensors;
     }
     Args::Numbers numbers;
-    for (const Json& item : json) numbers.push_back(number_in(item));
+    for (const Json& item : json) {  // A list of lists is flattened.
+      for (const Json& each : item.is_array() ? item : Json::array({item})) numbers.push_back(number_in(each));
+    }
     return numbers;
   }
 
