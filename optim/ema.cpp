@@ -122,8 +122,8 @@ void EMA::load_state_dict(const StateDict& state) {
   check_state_dict(state);
   set_decay(state.at("decay").item<double>());
   for (Averages::Entry& entry : averages_->entries) {
-    entry.state.assign(entry.tensor, "average", state.at("average." + entry.name));
-    entry.state.assign(entry.tensor, "step", state.at("step." + entry.name));
+    entry.state.assign(entry.tensor, "average", entry.tensor.shape(), state.at("average." + entry.name));
+    entry.state.assign(entry.tensor, "step", {}, state.at("step." + entry.name));
   }
 }
 

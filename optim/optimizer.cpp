@@ -153,7 +153,7 @@ void Optimizer::zero_grad(const nn::ZeroGradOptions& options) {
 
 Tensor Optimizer::state(const Tensor& parameter, std::string_view name) {
   if (name == "step") return step_count(parameter);
-  return detail::OptimizerAccess::state(*this, parameter).like(parameter, name);
+  return detail::OptimizerAccess::state(*this, parameter).shaped(parameter, name, state_shape(parameter, name));
 }
 
 Tensor Optimizer::step_count(const Tensor& parameter) {
@@ -213,7 +213,7 @@ void Optimizer::check_state_dict(const StateDict& state) const {
         if (name == "step") {
           faults.count(prefix + name);
         } else {
-          faults.expect(prefix + name, parameter.shape());
+          faults.expect(prefix + name, state_shape(parameter, name));
         }
       }
     }
@@ -239,7 +239,9 @@ void Optimizer::load_state_dict(const StateDict& state) {
       const std::vector<std::string>& present = names[prefix];
       detail::ParameterState& kept = state_->at(&parameter.impl());
       std::erase_if(kept.entries, [&](const auto& entry) { return !contains(present, entry.first); });
-      for (const std::string& name : present) kept.assign(parameter, name, state.at(prefix + name));
+      for (const std::string& name : present) {
+        kept.assign(parameter, name, state_shape(parameter, name), state.at(prefix + name));
+      }
     }
   }
 }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <deque>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -95,8 +96,8 @@ class Optimizer {
 
   /// Updates every parameter that has a gradient.
   virtual void step() = 0;
-  /// The same, unless the scalar `skip` is not zero. The built-in optimizers decide on the device; this default
-  /// synchronizes.
+  /// The same, unless the scalar `skip` is not zero. Those whose step is one launch decide on the device; this
+  /// default synchronizes.
   virtual void step_unless(const Tensor& skip);
 
   void zero_grad(const nn::ZeroGradOptions& options = {});
@@ -106,6 +107,12 @@ class Optimizer {
   [[nodiscard]] const std::deque<ParamGroup>& param_groups() const { return groups_; }
   /// Adds leaves that are in no group yet.
   ParamGroup& add_param_group(const std::vector<Tensor>& params, const std::vector<Override>& overrides = {});
+
+  /// Keeps the rows of `parameter` that a vector of positions or a mask selects, with their state. Every handle sees
+  /// the new shape, and the gradient is dropped. It synchronizes.
+  void select_rows(const Tensor& parameter, const Tensor& index);
+  /// Adds rows to `parameter` in the same way. Their state starts as zeros.
+  void append_rows(const Tensor& parameter, const Tensor& rows);
 
   /// "state.<parameter's number>.<name>" and "param_groups.<group's number>.<name>". The state shares memory.
   [[nodiscard]] StateDict state_dict() const;
@@ -119,8 +126,8 @@ class Optimizer {
   /// `params` become the first group. If there are none, all groups come from add_param_group.
   Optimizer(const std::vector<Tensor>& params, std::vector<Hyperparameter> defaults);
 
-  /// A tensor that is kept for `parameter` and saved with the optimizer. It starts as zeros with the parameter's shape
-  /// and layout, in float32 if that has a half type, and follows it through Module::to.
+  /// A tensor that is kept for `parameter` and saved with the optimizer. It starts as zeros with the parameter's layout
+  /// or of state_shape, in float32 if that has a half type, and follows it through Module::to.
   [[nodiscard]] Tensor state(const Tensor& parameter, std::string_view name);
   /// The state named "step": an int64 scalar on the parameter's device, which starts at 0.
   [[nodiscard]] Tensor step_count(const Tensor& parameter);
@@ -132,9 +139,16 @@ class Optimizer {
     std::vector<std::string_view> optional{};
   };
   [[nodiscard]] virtual StateNames state_names() const { return {}; }
+  /// The shape of a state, for one that has not an element for each of the parameter's.
+  [[nodiscard]] virtual Shape state_shape(const Tensor& parameter, std::string_view /*name*/) const {
+    return parameter.shape();
+  }
+  /// Whether the state spans all parameters, and so must start over when one changes its rows.
+  [[nodiscard]] virtual bool has_joint_state() const { return false; }
 
  private:
   friend struct detail::OptimizerAccess;
+  void edit_rows(const char* op, const Tensor& parameter, const std::function<Tensor(const Tensor&, bool)>& edit);
 
   std::vector<Hyperparameter> defaults_;
   std::deque<ParamGroup> groups_;

@@ -1,68 +1,13 @@
 #include "reel/optim/optimizers.h"
 
-#include <array>
-
-#include "reel/ops/multi_tensor/multi_tensor.h"
+#include "reel/optim/fused.h"
 #include "reel/optim/rules.kernel.h"
-#include "reel/optim/state.h"
 
 namespace reel::optim {
+
+using namespace detail;
+
 namespace {
-
-using detail::fail;
-using detail::MultiTensor;
-using detail::OptimizerAccess;
-using detail::ParameterState;
-using detail::rule_type;
-
-std::optional<double> as_number(std::optional<bool> flag) {
-  return flag ? std::optional<double>(*flag ? 1 : 0) : std::nullopt;
-}
-
-/// `defaults` with the values that the user gave.
-std::vector<Hyperparameter> merged(std::vector<Hyperparameter> defaults, const std::vector<Override>& given) {
-  for (Hyperparameter& setting : defaults) {
-    for (const Override& each : given) {
-      if (each.name == setting.name) setting.value = each.value.value_or(setting.value);
-    }
-  }
-  return defaults;
-}
-
-/// As the launch takes it. Undefined is 0.
-Tensor skip_flag(const Tensor& skip) {
-  if (!skip.defined()) return skip;
-  if (skip.numel() != 1) fail("step_unless", "skip must have one element, but has shape {}", skip.shape());
-  return skip.dtype() == float32 || skip.dtype() == float64 ? skip : skip.detach().to(float32);
-}
-
-/// The names of the state that a rule takes after parameter and gradient. An empty one is absent.
-using StreamNames = std::array<std::string_view, detail::max_streams - 2>;
-
-/// `begin_group` gives the launch a group's values and switches, and says what state its parameters have.
-void fused_step(Optimizer& optimizer, const char* name, const detail::RuleType& rule, const Tensor& skip,
-                StreamNames (*begin_group)(MultiTensor&, const ParamGroup&)) {
-  if (optimizer.param_groups().empty()) {
-    fail(name, "the optimizer has no parameters; a module lists those registered with child() and parameter()");
-  }
-  MultiTensor all(name, rule);
-  for (const ParamGroup& group : optimizer.param_groups()) {
-    const StreamNames names = begin_group(all, group);
-    for (const Tensor& parameter : group.params()) {
-      const Tensor gradient = parameter.grad();
-      if (!gradient.defined()) continue;
-      ParameterState& state = OptimizerAccess::state(optimizer, parameter);
-      const auto kept = [&](size_t i) { return names[i].empty() ? Tensor() : state.like(parameter, names[i]); };
-      const Tensor first = kept(0);
-      const Tensor second = kept(1);
-      const Tensor third = kept(2);
-      all.add({parameter, gradient, first, second, third}, first.defined() ? state.step(parameter) : Tensor());
-    }
-  }
-  all.run(skip_flag(skip));
-}
-
-detail::HostValue value(const ParamGroup& group, std::string_view name) { return OptimizerAccess::value(group, name); }
 
 std::vector<Override> overrides(const SGDOptions& options) {
   return {{"lr", options.lr},

@@ -5,7 +5,7 @@
 
 #include "reel/optim/optimizer.h"
 
-// The built-in optimizers. A step is one launch over all parameters of one dtype and device.
+// The most used optimizers. A step is one launch over all parameters of one dtype and device.
 // An option that is left out has the default in its comment; in add_param_group it has the optimizer's value.
 namespace reel::optim {
 

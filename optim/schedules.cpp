@@ -52,6 +52,18 @@ std::vector<double> saved_rates(const Optimizer& optimizer, StateFaults& faults)
   return rates;
 }
 
+void check_momenta(const char* op, const Optimizer& optimizer, const PerGroup& base, const PerGroup& max) {
+  const auto& groups = optimizer.param_groups();
+  for (size_t i = 0; i < groups.size(); ++i) {
+    if (!groups[i].has("momentum") && !groups[i].has("beta1")) {
+      fail(op, "the optimizer has no momentum to cycle; pass {{.cycle_momentum = false}}");
+    }
+    const double highest = groups[i].has("beta1") ? std::nextafter(1.0, 0.0) : largest;
+    within(op, "base_momentum", base.at(i, groups.size(), op, "base_momentum"), 0, highest);
+    within(op, "max_momentum", max.at(i, groups.size(), op, "max_momentum"), 0, highest);
+  }
+}
+
 }  // namespace
 
 double PerGroup::at(size_t group, size_t groups, std::string_view op, std::string_view what) const {
@@ -166,6 +178,32 @@ double LinearLR::next_lr(const ParamGroup& group, size_t /*index*/, int64_t epoc
   return group.lr() * factor(epoch) / factor(epoch - 1);
 }
 
+ConstantLR::ConstantLR(Optimizer& optimizer, const ConstantLROptions& options)
+    : LRScheduler(optimizer), options_(options) {
+  if (within("ConstantLR", "factor", options.factor, 0, 1) == 0) {
+    fail("ConstantLR", "factor must be above 0, since later rates are multiples of the first");
+  }
+  within("ConstantLR", "total_iters", options.total_iters, 0);
+  start();
+}
+
+double ConstantLR::next_lr(const ParamGroup& group, size_t /*index*/, int64_t epoch) const {
+  return group.lr() * (epoch == 0 ? options_.factor : 1) / (epoch == options_.total_iters ? options_.factor : 1);
+}
+
+PolynomialLR::PolynomialLR(Optimizer& optimizer, const PolynomialLROptions& options)
+    : LRScheduler(optimizer), options_(options) {
+  within("PolynomialLR", "total_iters", options.total_iters, 0);
+  within("PolynomialLR", "power", options.power, 0);
+  start();
+}
+
+double PolynomialLR::next_lr(const ParamGroup& group, size_t /*index*/, int64_t epoch) const {
+  if (epoch == 0 || epoch > options_.total_iters) return group.lr();
+  const auto left = static_cast<double>(options_.total_iters - epoch);
+  return group.lr() * std::pow(left / (left + 1), options_.power);
+}
+
 CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, int64_t t_max, const CosineAnnealingLROptions& options)
     : LRScheduler(optimizer),
       t_max_(within("CosineAnnealingLR", "T_max", t_max, 1)),
@@ -182,6 +220,70 @@ double CosineAnnealingLR::next_lr(const ParamGroup& group, size_t /*index*/, int
   const bool leaves_trough = (epoch - 1) % t_max_ == 0 && (epoch - 1) / t_max_ % 2 == 1;
   if (leaves_trough) return group.lr() + (group.initial_lr.value_or(0) - eta_min_) * height(epoch);
   return eta_min_ + (group.lr() - eta_min_) * height(epoch) / height(epoch - 1);
+}
+
+CosineAnnealingWarmRestarts::CosineAnnealingWarmRestarts(Optimizer& optimizer, int64_t t_0,
+                                                         const WarmRestartsOptions& options)
+    : LRScheduler(optimizer), t_0_(within("CosineAnnealingWarmRestarts", "T_0", t_0, 1)), options_(options) {
+  within("CosineAnnealingWarmRestarts", "T_mult", options.T_mult, 1);
+  within("CosineAnnealingWarmRestarts", "eta_min", options.eta_min, 0);
+  start();
+}
+
+double CosineAnnealingWarmRestarts::next_lr(const ParamGroup& group, size_t /*index*/, int64_t epoch) const {
+  auto length = static_cast<double>(t_0_);
+  auto step = static_cast<double>(options_.T_mult == 1 ? epoch % t_0_ : epoch);
+  while (step >= length) {
+    step -= length;
+    length *= static_cast<double>(options_.T_mult);
+  }
+  return std::lerp(options_.eta_min, *group.initial_lr, (1 + std::cos(std::numbers::pi * step / length)) / 2);
+}
+
+CyclicLR::CyclicLR(Optimizer& optimizer, PerGroup base_lr, PerGroup max_lr, CyclicLROptions options)
+    : LRScheduler(optimizer), base_lr_(std::move(base_lr)), max_lr_(std::move(max_lr)), options_(std::move(options)) {
+  constexpr const char* op = "CyclicLR";
+  within(op, "step_size_up", options_.step_size_up, 1);
+  options_.step_size_down = within(op, "step_size_down", options_.step_size_down.value_or(options_.step_size_up), 0);
+  within(op, "gamma", options_.gamma, 0);
+  detail::choose(op, "mode", options_.mode, {"triangular", "triangular2", "exp_range"});
+  detail::choose(op, "scale_mode", options_.scale_mode, {"cycle", "iterations"});
+  if (options_.cycle_momentum) check_momenta(op, optimizer, options_.base_momentum, options_.max_momentum);
+  auto& groups = optimizer.param_groups();
+  for (size_t i = 0; i < groups.size(); ++i) {
+    within(op, "base_lr", base_lr_.at(i, groups.size(), op, "base_lr"), 0);
+    within(op, "max_lr", max_lr_.at(i, groups.size(), op, "max_lr"), 0);
+  }
+  for (size_t i = 0; i < groups.size(); ++i) groups[i].initial_lr = base_lr_.at(i, groups.size(), op, "base_lr");
+  start();
+}
+
+double CyclicLR::between(const PerGroup& from, const PerGroup& to, size_t index, int64_t epoch) const {
+  const auto steps = static_cast<double>(epoch);
+  const auto up = static_cast<double>(options_.step_size_up);
+  const double length = up + static_cast<double>(*options_.step_size_down);
+  const double step = std::fmod(steps, length);
+  const double cycle = std::floor(steps / length) + 1;
+  double height = step <= up ? step / up : (length - step) / (length - up);
+  if (options_.scale_fn) {
+    height *= options_.scale_fn(options_.scale_mode == "cycle" ? cycle : steps);
+  } else if (options_.mode != "triangular") {
+    height *= options_.mode == "triangular2" ? std::exp2(1 - cycle) : std::pow(options_.gamma, steps);
+  }
+  const size_t groups = optimizer().param_groups().size();
+  return std::lerp(from.at(index, groups, "CyclicLR", "a list"), to.at(index, groups, "CyclicLR", "a list"), height);
+}
+
+double CyclicLR::next_lr(const ParamGroup& /*group*/, size_t index, int64_t epoch) const {
+  return between(base_lr_, max_lr_, index, epoch);
+}
+
+void CyclicLR::on_epoch(int64_t epoch) {
+  if (!options_.cycle_momentum) return;
+  size_t index = 0;
+  for (ParamGroup& group : optimizer().param_groups()) {
+    group.set_momentum(between(options_.max_momentum, options_.base_momentum, index++, epoch));
+  }
 }
 
 OneCycleLR::OneCycleLR(Optimizer& optimizer, PerGroup max_lr, OneCycleLROptions options)
@@ -203,16 +305,8 @@ OneCycleLR::OneCycleLR(Optimizer& optimizer, PerGroup max_lr, OneCycleLROptions 
   }
   detail::choose(op, "anneal_strategy", options_.anneal_strategy, {"cos", "linear"});
   auto& groups = optimizer.param_groups();
-  for (size_t i = 0; i < groups.size(); ++i) {
-    within(op, "max_lr", of_group(max_lr_, i, "max_lr"), 0);
-    if (!options_.cycle_momentum) continue;
-    if (!groups[i].has("momentum") && !groups[i].has("beta1")) {
-      fail(op, "the optimizer has no momentum to cycle; pass {{.cycle_momentum = false}}");
-    }
-    const double highest = groups[i].has("beta1") ? std::nextafter(1.0, 0.0) : largest;
-    within(op, "base_momentum", of_group(options_.base_momentum, i, "base_momentum"), 0, highest);
-    within(op, "max_momentum", of_group(options_.max_momentum, i, "max_momentum"), 0, highest);
-  }
+  for (size_t i = 0; i < groups.size(); ++i) within(op, "max_lr", of_group(max_lr_, i, "max_lr"), 0);
+  if (options_.cycle_momentum) check_momenta(op, optimizer, options_.base_momentum, options_.max_momentum);
   for (size_t i = 0; i < groups.size(); ++i)
     groups[i].initial_lr = of_group(max_lr_, i, "max_lr") / options_.div_factor;
   start();
@@ -271,6 +365,16 @@ double LambdaLR::next_lr(const ParamGroup& group, size_t index, int64_t epoch) c
     fail("LambdaLR", "there are {} functions, but the optimizer has {} groups", factors_.size(), groups);
   }
   return group.initial_lr.value_or(0) * factors_[factors_.size() == 1 ? 0 : index](epoch);
+}
+
+MultiplicativeLR::MultiplicativeLR(Optimizer& optimizer, LambdaLR::Factor lr_lambda)
+    : LRScheduler(optimizer), factor_(std::move(lr_lambda)) {
+  if (!factor_) fail("MultiplicativeLR", "the function is empty");
+  start();
+}
+
+double MultiplicativeLR::next_lr(const ParamGroup& group, size_t /*index*/, int64_t epoch) const {
+  return epoch > 0 ? group.lr() * factor_(epoch) : group.lr();
 }
 
 ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, ReduceLROnPlateauOptions options)

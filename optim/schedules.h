@@ -10,6 +10,10 @@
 
 #include "reel/optim/optimizer.h"
 
+namespace reel::detail {
+struct ScheduleAccess;
+}
+
 // Learning-rate schedules. Each refers to its optimizer, which must outlive it and stay where it is.
 namespace reel::optim {
 
@@ -56,6 +60,8 @@ class LRScheduler {
   [[nodiscard]] Optimizer& optimizer() const { return optimizer_; }
 
  private:
+  friend struct detail::ScheduleAccess;
+
   /// The rate of group number `index` in `epoch`. The group still has the rate of the epoch before.
   [[nodiscard]] virtual double next_lr(const ParamGroup& group, size_t index, int64_t epoch) const = 0;
   /// Sets whatever else the schedule moves, such as the momentum.
@@ -118,6 +124,36 @@ class LinearLR : public LRScheduler {
   LinearLROptions options_;
 };
 
+struct ConstantLROptions {
+  double factor = 1.0 / 3;
+  int64_t total_iters = 5;
+};
+
+/// Scales the rate by `factor` for the first `total_iters` steps.
+class ConstantLR : public LRScheduler {
+ public:
+  explicit ConstantLR(Optimizer& optimizer, const ConstantLROptions& options = {});
+
+ private:
+  [[nodiscard]] double next_lr(const ParamGroup& group, size_t index, int64_t epoch) const override;
+  ConstantLROptions options_;
+};
+
+struct PolynomialLROptions {
+  int64_t total_iters = 5;
+  double power = 1;
+};
+
+/// Scales the rate by (1 − step / total_iters)^power, and then stays at 0.
+class PolynomialLR : public LRScheduler {
+ public:
+  explicit PolynomialLR(Optimizer& optimizer, const PolynomialLROptions& options = {});
+
+ private:
+  [[nodiscard]] double next_lr(const ParamGroup& group, size_t index, int64_t epoch) const override;
+  PolynomialLROptions options_;
+};
+
 struct CosineAnnealingLROptions {
   double eta_min = 0;
 };
@@ -131,6 +167,49 @@ class CosineAnnealingLR : public LRScheduler {
   [[nodiscard]] double next_lr(const ParamGroup& group, size_t index, int64_t epoch) const override;
   int64_t t_max_;
   double eta_min_;
+};
+
+struct WarmRestartsOptions {
+  int64_t T_mult = 1;  ///< each cycle is this many times as long as the one before
+  double eta_min = 0;
+};
+
+/// Half cosine waves from the initial rate down to eta_min, the first of `t_0` steps (Loshchilov and Hutter, 2017).
+class CosineAnnealingWarmRestarts : public LRScheduler {
+ public:
+  CosineAnnealingWarmRestarts(Optimizer& optimizer, int64_t t_0, const WarmRestartsOptions& options = {});
+
+ private:
+  [[nodiscard]] double next_lr(const ParamGroup& group, size_t index, int64_t epoch) const override;
+  int64_t t_0_;
+  WarmRestartsOptions options_;
+};
+
+struct CyclicLROptions {
+  int64_t step_size_up = 2000;
+  std::optional<int64_t> step_size_down{};  ///< as `step_size_up` by default
+  std::string mode =
+      "triangular";  ///< "triangular2" halves the height each cycle; "exp_range" scales it by gamma each step
+  double gamma = 1;
+  std::function<double(double)> scale_fn{};  ///< scales the height, in place of `mode`
+  std::string scale_mode = "cycle";          ///< what scale_fn gets: the cycle, from 1; or "iterations"
+  bool cycle_momentum = true;                ///< moves the momentum, or Adam's beta1, against the rate
+  PerGroup base_momentum = 0.8;
+  PerGroup max_momentum = 0.9;
+};
+
+/// Moves linearly between two rates, again and again (Smith, 2017). Step it after every batch.
+class CyclicLR : public LRScheduler {
+ public:
+  CyclicLR(Optimizer& optimizer, PerGroup base_lr, PerGroup max_lr, CyclicLROptions options = {});
+
+ private:
+  [[nodiscard]] double next_lr(const ParamGroup& group, size_t index, int64_t epoch) const override;
+  void on_epoch(int64_t epoch) override;
+  [[nodiscard]] double between(const PerGroup& from, const PerGroup& to, size_t index, int64_t epoch) const;
+  PerGroup base_lr_;
+  PerGroup max_lr_;
+  CyclicLROptions options_;
 };
 
 struct OneCycleLROptions {
@@ -171,6 +250,16 @@ class LambdaLR : public LRScheduler {
  private:
   [[nodiscard]] double next_lr(const ParamGroup& group, size_t index, int64_t epoch) const override;
   std::vector<Factor> factors_;
+};
+
+/// Multiplies the rate at every step by a function of the number of steps.
+class MultiplicativeLR : public LRScheduler {
+ public:
+  MultiplicativeLR(Optimizer& optimizer, LambdaLR::Factor lr_lambda);
+
+ private:
+  [[nodiscard]] double next_lr(const ParamGroup& group, size_t index, int64_t epoch) const override;
+  LambdaLR::Factor factor_;
 };
 
 struct ReduceLROnPlateauOptions {

@@ -16,6 +16,12 @@ void move_into(Tensor& kept, Tensor fresh) {
   kept = std::move(fresh);
 }
 
+void check_shape_kept(const Tensor& kept, const Shape& shape) {
+  if (!kept.defined() || kept.shape() == shape) return;
+  fail("Optimizer", "a parameter needs state {}, but has {}; change its shape with select_rows or append_rows", shape,
+       kept.shape());
+}
+
 }  // namespace
 
 Tensor& ParameterState::entry(std::string_view name) {
@@ -31,10 +37,22 @@ const Tensor& ParameterState::like(const Tensor& parameter, std::string_view nam
   Tensor& kept = entry(name);
   const DType dtype = math_dtype(parameter.dtype());
   const Shape& shape = parameter.shape();
+  check_shape_kept(kept, shape);
   const bool suits = kept.defined() && kept.dtype() == dtype && kept.device() == parameter.device() &&
                      (kept.strides() == parameter.strides() ||
                       same_strides(shape, kept.strides(), strides_like(shape, parameter.strides())));
   if (!suits) move_into(kept, allocate_like(parameter, dtype));
+  return kept;
+}
+
+const Tensor& ParameterState::shaped(const Tensor& parameter, std::string_view name, const Shape& shape) {
+  if (shape == parameter.shape()) return like(parameter, name);
+  Tensor& kept = entry(name);
+  check_shape_kept(kept, shape);
+  const DType dtype = math_dtype(parameter.dtype());
+  if (!kept.defined() || kept.dtype() != dtype || kept.device() != parameter.device()) {
+    move_into(kept, allocate(shape, dtype, parameter.device()));
+  }
   return kept;
 }
 
@@ -44,8 +62,9 @@ const Tensor& ParameterState::step(const Tensor& parameter) {
   return kept;
 }
 
-void ParameterState::assign(const Tensor& parameter, std::string_view name, const Tensor& value) {
-  const Tensor& kept = name == "step" ? step(parameter) : like(parameter, name);
+void ParameterState::assign(const Tensor& parameter, std::string_view name, const Shape& shape, const Tensor& value) {
+  if (Tensor& old = entry(name); name != "step" && old.defined() && old.shape() != shape) old = Tensor();
+  const Tensor& kept = name == "step" ? step(parameter) : shaped(parameter, name, shape);
   if (share_storage(kept, value)) return;
   copy_into(kept, kept.dim() == value.dim() ? value : alias(value, {{}, {}, value.storage_offset(), value.dtype()}));
 }

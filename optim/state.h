@@ -25,11 +25,12 @@ class HyperparameterCell final : public ValueSource {
 /// The tensors that are kept for one parameter. A reference to one lasts until the next is asked for.
 class ParameterState {
  public:
-  /// Zeros on first use. Both return a tensor that suits the parameter as it is now.
+  /// Zeros on first use. These return a tensor that suits the parameter as it is now.
   const Tensor& like(const Tensor& parameter, std::string_view name);
+  const Tensor& shaped(const Tensor& parameter, std::string_view name, const Shape& shape);
   const Tensor& step(const Tensor& parameter);
   /// Takes a copy, in the memory that it has if it can.
-  void assign(const Tensor& parameter, std::string_view name, const Tensor& value);
+  void assign(const Tensor& parameter, std::string_view name, const Shape& shape, const Tensor& value);
 
   std::vector<std::pair<std::string, Tensor>> entries;
 

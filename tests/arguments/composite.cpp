@@ -1,7 +1,10 @@
 // Special functions, statistics, and the ops that are made of other ops.
 #include "arguments/arguments.h"
 #include "reel/ops/alias/alias.h"
+#include "reel/ops/creation/creation.h"
 #include "reel/ops/distance/distance.h"
+#include "reel/ops/distributions/gamma.h"
+#include "reel/ops/distributions/simple.h"
 #include "reel/ops/dropout/dropout.h"
 #include "reel/ops/embedding/embedding.h"
 #include "reel/ops/grid/grid.h"
@@ -30,6 +33,7 @@ namespace reel::testing {
 
 BadArgumentRows composite_rows() {
   using namespace special;
+  using namespace distributions;
   return {
       UNARY(deg2rad),
       UNARY(rad2deg),
@@ -66,6 +70,17 @@ BadArgumentRows composite_rows() {
       OF_INTEGERS(lcm),
       OF_INTEGERS(bitwise_left_shift),
       OF_INTEGERS(bitwise_right_shift),
+
+      ROW("Uniform::rsample", Uniform(a.real({3}, floating), 2).rsample({a.size(2)})),
+      ROW("Uniform::log_prob", Uniform(a.real({3}, fits), 2).log_prob(a.real({3}, fits))),
+      ROW("Bernoulli::sample", Bernoulli({.probs = a.real({3}, floating)}).sample({a.size(2)})),
+      ROW("Bernoulli::log_prob", Bernoulli({.logits = a.real({3}, fits)}).log_prob(a.real({3}, fits))),
+      ROW("Gamma::rsample", Gamma(a.real({3}, floating | fits), a.real({3}, floating | fits)).rsample({a.size(2)})),
+      ROW("Gamma::log_prob", Gamma(a.real({3}, fits), 1).log_prob(a.real({3}, fits))),
+      ROW("Beta::rsample", Beta(a.real({3}, floating | fits), a.real({3}, floating | fits)).rsample({a.size(2)})),
+      ROW("Beta::log_prob", Beta(a.real({3}, fits), 1).log_prob(a.real({3}, fits))),
+      ROW("Dirichlet::rsample", Dirichlet(a.real({2, 3}, has_dims | floating)).rsample({a.size(2)})),
+      ROW("Dirichlet::log_prob", Dirichlet(a.real({2, 1}, has_dims | fits)).log_prob(ones({1}))),
 
       OP(nansum, a.real({2, 3}), a.dim(1)),
       OP(nanmean, a.real({2, 3}, floating), a.dim(1)),

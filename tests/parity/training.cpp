@@ -2,6 +2,7 @@
 
 #include "parity/parity.h"
 #include "reel/ops/creation/creation.h"
+#include "reel/optim/adaptive.h"
 #include "reel/optim/optimizers.h"
 #include "reel/optim/schedules.h"
 
@@ -24,15 +25,16 @@ void read_implementation_switches(Args& init) {
   for (const char* name : {"foreach", "fused", "capturable"}) init.flag(name);
 }
 
+optim::Betas betas(Args& init) {
+  if (!init.has("betas")) return {};
+  const Args::Numbers given = init.numbers("betas");
+  return {given.at(0).value().to<double>(), given.at(1).value().to<double>()};
+}
+
 optim::AdamOptions adam_options(Args& init) {
   read_implementation_switches(init);
-  optim::Betas betas;
-  if (init.has("betas")) {
-    const Args::Numbers given = init.numbers("betas");
-    betas = {given.at(0).value().to<double>(), given.at(1).value().to<double>()};
-  }
   return {number(init, "lr"),
-          betas,
+          betas(init),
           number(init, "eps"),
           number(init, "weight_decay"),
           choice(init, "amsgrad"),
@@ -63,6 +65,60 @@ const Optimizers optimizers{
                                          number(init, "weight_decay"), number(init, "momentum"),
                                          choice(init, "centered"), choice(init, "maximize")});
      }}};
+
+std::optional<double> item(Args& init, const std::string& name, size_t index) {
+  const std::optional<Scalar> given = init.has(name) ? init.numbers(name).at(index) : std::nullopt;
+  return given ? std::optional(given->to<double>()) : std::nullopt;
+}
+
+const Optimizers adaptive{
+    {"Adagrad",
+     [](Params params, Args& init) -> OptimizerPtr {
+       read_implementation_switches(init);
+       return std::make_shared<optim::Adagrad>(
+           params, optim::AdagradOptions{number(init, "lr"), number(init, "lr_decay"), number(init, "weight_decay"),
+                                         number(init, "initial_accumulator_value"), number(init, "eps"),
+                                         choice(init, "maximize")});
+     }},
+    {"Adadelta",
+     [](Params params, Args& init) -> OptimizerPtr {
+       read_implementation_switches(init);
+       return std::make_shared<optim::Adadelta>(
+           params, optim::AdadeltaOptions{number(init, "lr"), number(init, "rho"), number(init, "eps"),
+                                          number(init, "weight_decay"), choice(init, "maximize")});
+     }},
+    {"Adamax",
+     [](Params params, Args& init) -> OptimizerPtr {
+       read_implementation_switches(init);
+       return std::make_shared<optim::Adamax>(
+           params, optim::AdamaxOptions{number(init, "lr"), betas(init), number(init, "eps"),
+                                        number(init, "weight_decay"), choice(init, "maximize")});
+     }},
+    {"RAdam",
+     [](Params params, Args& init) -> OptimizerPtr {
+       read_implementation_switches(init);
+       return std::make_shared<optim::RAdam>(
+           params,
+           optim::RAdamOptions{number(init, "lr"), betas(init), number(init, "eps"), number(init, "weight_decay"),
+                               choice(init, "decoupled_weight_decay"), choice(init, "maximize")});
+     }},
+    {"NAdam",
+     [](Params params, Args& init) -> OptimizerPtr {
+       read_implementation_switches(init);
+       return std::make_shared<optim::NAdam>(
+           params, optim::NAdamOptions{number(init, "lr"), betas(init), number(init, "eps"),
+                                       number(init, "weight_decay"), number(init, "momentum_decay"),
+                                       choice(init, "decoupled_weight_decay"), choice(init, "maximize")});
+     }},
+    {"Adafactor",
+     [](Params params, Args& init) -> OptimizerPtr {
+       read_implementation_switches(init);
+       return std::make_shared<optim::Adafactor>(
+           params, optim::AdafactorOptions{number(init, "lr"), number(init, "beta2_decay"), item(init, "eps", 0),
+                                           item(init, "eps", 1), number(init, "d"), number(init, "weight_decay"),
+                                           choice(init, "maximize")});
+     }},
+};
 
 using SchedulePtr = std::unique_ptr<optim::LRScheduler>;
 
@@ -124,7 +180,39 @@ SchedulePtr one_cycle_lr(optim::Optimizer& optimizer, Args& init) {
           init.real("final_div_factor", 1e4), init.flag("three_phase")});
 }
 
-const Schedules schedules{{"StepLR", traced(step_lr)},
+SchedulePtr constant_lr(optim::Optimizer& optimizer, Args& init) {
+  return std::make_unique<optim::ConstantLR>(
+      optimizer, optim::ConstantLROptions{init.real("factor", 1.0 / 3), init.integer("total_iters", 5)});
+}
+
+SchedulePtr polynomial_lr(optim::Optimizer& optimizer, Args& init) {
+  return std::make_unique<optim::PolynomialLR>(
+      optimizer, optim::PolynomialLROptions{init.integer("total_iters", 5), init.real("power", 1)});
+}
+
+SchedulePtr warm_restarts(optim::Optimizer& optimizer, Args& init) {
+  return std::make_unique<optim::CosineAnnealingWarmRestarts>(
+      optimizer, init.integer("T_0"), optim::WarmRestartsOptions{init.integer("T_mult", 1), init.real("eta_min", 0)});
+}
+
+SchedulePtr cyclic_lr(optim::Optimizer& optimizer, Args& init) {
+  return std::make_unique<optim::CyclicLR>(optimizer, per_group(init, "base_lr"), per_group(init, "max_lr"),
+                                           optim::CyclicLROptions{init.integer("step_size_up", 2000),
+                                                                  init.integer_if_given("step_size_down"),
+                                                                  init.text("mode", "triangular"),
+                                                                  init.real("gamma", 1),
+                                                                  {},
+                                                                  init.text("scale_mode", "cycle"),
+                                                                  init.flag("cycle_momentum", true),
+                                                                  per_group(init, "base_momentum", 0.8),
+                                                                  per_group(init, "max_momentum", 0.9)});
+}
+
+const Schedules schedules{{"ConstantLR", traced(constant_lr)},
+                          {"PolynomialLR", traced(polynomial_lr)},
+                          {"CosineAnnealingWarmRestarts", traced(warm_restarts)},
+                          {"CyclicLR", traced(cyclic_lr)},
+                          {"StepLR", traced(step_lr)},
                           {"MultiStepLR", traced(multi_step_lr)},
                           {"ExponentialLR", traced(exponential_lr)},
                           {"LinearLR", traced(linear_lr)},

@@ -3,14 +3,15 @@
 #include <cmath>
 
 #include "reel/ops/creation/creation.h"
+#include "reel/ops/distributions/gamma.h"
+#include "reel/ops/distributions/simple.h"
 #include "reel/ops/elementwise/elementwise.h"
 #include "support/op_table.h"
 
 using namespace reel;
 using namespace reel::testing;
 
-using distributions::Categorical;
-using distributions::Normal;
+using namespace distributions;
 
 OP_TABLE("distributions") {
   const Sample loc = real({2, 3});
@@ -62,4 +63,74 @@ DEVICE_TEST("Categorical") {
 
   CHECK_REFUSES(Categorical(distributions::CategoricalOptions{}), "Categorical", "either");
   CHECK_REFUSES(Categorical({.probs = tensor({2.0, -1.0})}).probs().cpu(), "Categorical", "negative");
+}
+
+OP_TABLE("distributions of the gamma family, Uniform and Bernoulli") {
+  const Sample positive = real({3}, 0.5, 3);
+  const Sample share = real({3}, 0.1, 0.9);
+  return {
+      {"Uniform::rsample", [](In x) { return Uniform(x[0], x[1]).rsample({2}); }, {share, real({3}, 1, 2)}},
+      {"Uniform::log_prob", [](In x) { return Uniform(-x[0], 1).log_prob(x[1]); }, {positive, share}},
+      {"Bernoulli::log_prob", [](In x) { return Bernoulli({.logits = x[0]}).log_prob(x[1]); }, {positive, share}},
+      {"KL of Bernoullis",
+       [](In x) { return kl_divergence(Bernoulli({.probs = x[0]}), Bernoulli({.logits = x[1]})); },
+       {share, positive}},
+      {"Gamma::rsample by its rate",
+       [](In x) { return Gamma(x[0], x[1]).rsample({2}); },
+       {fixed({3}, 0.5, 3), positive}},
+      {"Gamma::log_prob", [](In x) { return Gamma(x[0], x[1]).log_prob(x[2]); }, {positive, positive, positive}},
+      {"KL of Gammas",
+       [](In x) { return kl_divergence(Gamma(x[0], x[1]), Gamma(x[2], 2)); },
+       {positive, positive, positive}},
+      {"Beta::log_prob", [](In x) { return Beta(x[0], x[1]).log_prob(x[2]); }, {positive, positive, share}},
+      {"Dirichlet::entropy", [](In x) { return Dirichlet(x[0]).entropy(); }, {real({2, 3}, 0.5, 3)}},
+      {"KL of Dirichlets",
+       [](In x) { return kl_divergence(Dirichlet(x[0]), Dirichlet(x[1])); },
+       {real({2, 3}, 0.5, 3), positive}},
+  };
+}
+
+namespace {
+
+/// The closed forms must agree with averages over samples.
+template <class Distribution>
+void check_against_samples(const Distribution& p, const Distribution& q) {
+  const Tensor samples = p.sample({20000});
+  CHECK_CLOSE(samples.mean(0), p.mean(), 0.03);
+  CHECK_CLOSE(samples.var(0), p.variance(), 0.05);
+  CHECK_CLOSE(-p.log_prob(samples).mean(0), p.entropy(), 0.04);
+  CHECK_CLOSE((p.log_prob(samples) - q.log_prob(samples)).mean(0), kl_divergence(p, q), 0.04);
+}
+
+}  // namespace
+
+DEVICE_TEST("samples have the moments, entropy and divergence of their distribution") {
+  const Tensor shapes = tensor({0.4, 1.0, 6.0});
+  check_against_samples(Uniform(-shapes, 1), Uniform(-7, 2));
+  check_against_samples(Bernoulli({.logits = shapes}), Bernoulli({.probs = tensor(0.5)}));
+  check_against_samples(Gamma(shapes, 2), Gamma(1.5, 1));
+  check_against_samples(Beta(shapes, 2), Beta(1, 1.5));
+  check_against_samples(Dirichlet(shapes), Dirichlet(ones({3})));
+  CHECK_VALUES(Gamma(1, 2).cdf(tensor(0.5)), {1 - std::exp(-1.0)});
+  CHECK_VALUES(Uniform(0, 2).cdf(tensor({-1.0, 0.5, 3.0})), {0, 0.25, 1});
+}
+
+DEVICE_TEST("the gradient of gamma samples is that of their mean") {
+  const Tensor shapes = tensor({0.05, 0.7, 3.0, 200.0}).requires_grad_();
+  Gamma(shapes, 2).rsample({20000}).mean(0).sum().backward();
+  CHECK_VALUES(shapes.grad(), {0.5, 0.5, 0.5, 0.5}, 0.04);
+  const Tensor alpha = tensor(2.0).requires_grad_();
+  Beta(alpha, 3).rsample({20000}).mean().backward();
+  CHECK_VALUES(alpha.grad(), {3.0 / 25}, 0.003);
+}
+
+DEVICE_TEST("tiny concentrations give samples on the simplex, with finite gradients") {
+  const Tensor concentration = full({3}, 1e-4).requires_grad_();
+  const Tensor samples = Dirichlet(concentration).rsample({50});
+  CHECK_CLOSE(samples.sum(1), ones({50}));
+  samples.select(1, 0).sum().backward();
+  CHECK(concentration.grad().isfinite().all().item<bool>());
+  CHECK_REFUSES(Gamma(0, 1).mean().cpu(), "Gamma", "positive");
+  CHECK_REFUSES(Beta(1, 1).log_prob(tensor(2.0)).cpu(), "Beta", "[0, 1]");
+  CHECK_REFUSES(Dirichlet(ones({2})).log_prob(ones({2})).cpu(), "Dirichlet", "sum to 1");
 }
