@@ -45,7 +45,7 @@ class MultiheadAttention : public Module {
                                         const MultiheadAttentionCallOptions& call = {}) const;
   [[nodiscard]] AttentionOutput operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                                            const MultiheadAttentionCallOptions& call = {}) const {
-    return forward(query, key, value, call);
+    return detail::call_module(*this, query, key, value, call);
   }
   [[nodiscard]] std::string extra_repr() const override;
 

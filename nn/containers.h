@@ -63,9 +63,16 @@ class ChildIterator {
   const Slot* slot_ = nullptr;
 };
 
+/// A module that keeps no references to its children, so that they can be removed.
+class Container : public nn::Module {
+ public:
+  /// Whether names that are positions must stay so.
+  [[nodiscard]] virtual bool renumbers() const { return true; }
+};
+
 /// A module that is a list of children, each of them a T.
 template <class T>
-class ModuleRow : public nn::Module {
+class ModuleRow : public Container {
  public:
   using iterator = ChildIterator<T, Child>;
   using const_iterator = ChildIterator<const T, Child>;
@@ -122,7 +129,7 @@ class Sequential : public detail::ModuleRow<Module> {
   [[nodiscard]] Module& operator[](std::string_view name) { return get_submodule(name); }
 
   Tensor forward(const Tensor& input) const;
-  Tensor operator()(const Tensor& input) const { return forward(input); }
+  Tensor operator()(const Tensor& input) const { return detail::call_module(*this, input); }
 };
 
 /// Modules of one type, or derived from it, named by their positions.
@@ -142,6 +149,56 @@ class ModuleList : public detail::ModuleRow<T> {
   }
 
   [[nodiscard]] std::string type_name() const override { return "ModuleList"; }
+};
+
+/// Modules of one type, or derived from it, under names of your choice and in the order of their insertion.
+template <std::derived_from<Module> T = Module>
+class ModuleDict : public detail::ModuleRow<T> {
+ public:
+  template <std::derived_from<T> M>
+  M& insert(std::string_view name, M&& module) {
+    return static_cast<Module&>(*this).child(name, std::forward<M>(module));
+  }
+
+  [[nodiscard]] T& operator[](std::string_view name) { return static_cast<T&>(this->child_at(position(name))); }
+  [[nodiscard]] const T& operator[](std::string_view name) const {
+    return static_cast<const T&>(this->child_at(position(name)));
+  }
+  [[nodiscard]] bool contains(std::string_view name) const { return find(name) >= 0; }
+  [[nodiscard]] std::vector<std::string> keys() const {
+    std::vector<std::string> names;
+    for (const auto& slot : this->child_slots()) names.push_back(slot.name);
+    return names;
+  }
+
+  [[nodiscard]] std::string type_name() const override { return "ModuleDict"; }
+
+ private:
+  [[nodiscard]] bool renumbers() const override { return false; }
+  [[nodiscard]] int64_t find(std::string_view name) const {
+    auto index = static_cast<int64_t>(this->size()) - 1;
+    while (index >= 0 && this->child_slots()[static_cast<size_t>(index)].name != name) --index;
+    return index;
+  }
+  [[nodiscard]] int64_t position(std::string_view name) const {
+    if (!contains(name)) detail::fail("ModuleDict", "there is no module \"{}\"", name);
+    return find(name);
+  }
+};
+
+/// Parameters named by their positions.
+class ParameterList : public Module {
+ public:
+  ParameterList() = default;
+  explicit ParameterList(const std::vector<Tensor>& values);
+
+  Tensor& append(const Tensor& value);
+  [[nodiscard]] size_t size() const { return values_.size(); }
+  /// A negative index counts from the end.
+  [[nodiscard]] Tensor& operator[](int64_t index) const;
+
+ private:
+  std::vector<Tensor*> values_;
 };
 
 /// Returns its input.

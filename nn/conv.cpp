@@ -76,6 +76,7 @@ ConvNd::ConvNd(int64_t rank, int64_t in, int64_t out, const Sizes& kernel_size, 
 void ConvNd::reset_parameters() const { initialize(weight, bias); }
 
 Tensor ConvNd::forward(const Tensor& input) const {
+  const detail::FreshWeights fresh(*this);
   const auto conv = rank_ == 1 ? conv1d : (rank_ == 2 ? conv2d : conv3d);
   if (options.padding_mode == "zeros") {
     return conv(input, weight, bias, {options.stride, options.padding, options.dilation, options.groups});
@@ -142,6 +143,7 @@ Sizes ConvTransposeNd::output_padding_for(const Tensor& input, const Shape& outp
 }
 
 Tensor ConvTransposeNd::forward(const Tensor& input, const Shape& output_size) const {
+  const detail::FreshWeights fresh(*this);
   const auto conv = rank_ == 1 ? conv_transpose1d : (rank_ == 2 ? conv_transpose2d : conv_transpose3d);
   const Sizes extra = output_size.empty() ? options.output_padding : output_padding_for(input, output_size);
   return conv(input, weight, bias, {options.stride, options.padding, extra, options.groups, options.dilation});

@@ -73,7 +73,7 @@ class ConvTransposeNd : public Module {
   /// `output_size`, if given, sets the output padding. It is the spatial size or the whole shape.
   [[nodiscard]] Tensor forward(const Tensor& input, const Shape& output_size = {}) const;
   [[nodiscard]] Tensor operator()(const Tensor& input, const Shape& output_size = {}) const {
-    return forward(input, output_size);
+    return detail::call_module(*this, input, output_size);
   }
   void reset_parameters() const;
   [[nodiscard]] std::string extra_repr() const override;

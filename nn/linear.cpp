@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "reel/nn/init.h"
+#include "reel/ops/dropout/dropout.h"
 #include "reel/ops/linear/linear.h"
 
 namespace reel::nn {
@@ -29,7 +30,13 @@ Linear::Linear(int64_t in, int64_t out, const LinearOptions& options)
   reset_parameters();
 }
 
-Tensor Linear::forward(const Tensor& input) const { return linear(input, weight, bias); }
+Tensor Linear::forward(const Tensor& input) const {
+  const detail::FreshWeights fresh(*this);
+  Tensor output = linear(input, weight, bias);
+  if (adapter_.down == nullptr) return output;
+  const Tensor kept = adapter_.dropout > 0 ? dropout(input, {.p = adapter_.dropout, .training = is_training()}) : input;
+  return output.add((*adapter_.up)((*adapter_.down)(kept)), {.alpha = adapter_.scale});
+}
 
 void Linear::reset_parameters() { draw_uniformly(weight, bias, in_features); }
 

@@ -4,6 +4,10 @@
 
 #include "reel/nn/module.h"
 
+namespace reel::detail {
+struct LoraAccess;
+}
+
 namespace reel::nn {
 
 struct LinearOptions {
@@ -24,6 +28,17 @@ class Linear : public Callable<Linear> {
   int64_t out_features;
   Tensor& weight;  ///< [out_features, in_features]
   Tensor& bias;    ///< [out_features], or undefined
+
+ private:
+  friend struct detail::LoraAccess;
+  /// What add_lora adds to the result: scale * up(down(dropout(input))). Both layers are children.
+  struct Adapter {
+    const Linear* down = nullptr;
+    const Linear* up = nullptr;
+    double scale = 0;
+    double dropout = 0;
+  };
+  Adapter adapter_;
 };
 
 /// [..., in1_features], [..., in2_features] -> [..., out_features], by bilinear().

@@ -7,6 +7,7 @@
 #include "reel/compiler/expr/copy.h"
 #include "reel/nn/faults.h"
 #include "reel/nn/gradients.h"
+#include "reel/nn/hooks.h"
 #include "reel/nn/init.h"
 #include "reel/nn/slot.h"
 #include "reel/runtime/guards.h"
@@ -285,6 +286,7 @@ IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadState
   });
   for (const auto& [target, source] : copies) detail::copy_into(target, source);
   detail::resume_init();
+  detail::refresh_parametrizations(*this);
   return incompatible;
 }
 
@@ -307,6 +309,7 @@ void Module::Walker::convert(Module& module, const std::function<Tensor(const Sl
       slot.tensor = data;  // a buffer that was assigned a result with history
     }
   });
+  detail::refresh_parametrizations(module);
   module.apply([](Module& each) { each.on_converted(); });
 }
 

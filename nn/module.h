@@ -22,6 +22,13 @@ class Module;
 
 namespace reel::detail {
 
+struct ModuleAccess;
+struct ModuleHooks;
+
+/// Calls `module.forward(arguments...)` between its hooks.
+template <class M, class... Arguments>
+decltype(auto) call_module(M& module, Arguments&&... arguments);
+
 /// Calls the `forward` of a module whose type has been erased.
 using ForwardFunction = Tensor (*)(nn::Module&, const Tensor&);
 
@@ -38,7 +45,8 @@ concept MapsTensor = requires(M& module, const Tensor& input) {
 template <class M>
 constexpr ForwardFunction forward_of() {
   if constexpr (MapsTensor<M>) {
-    return [](nn::Module& module, const Tensor& input) -> Tensor { return static_cast<M&>(module).forward(input); };
+    return
+        [](nn::Module& module, const Tensor& input) -> Tensor { return call_module(static_cast<M&>(module), input); };
   } else {
     return nullptr;
   }
@@ -77,6 +85,11 @@ struct ZeroGradOptions {
 };
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+/// A hook gets the module's first argument, and its result or that result's `output`. If it returns a defined tensor,
+/// that takes the place of the input, or of the output.
+using ForwardPreHook = std::function<Tensor(Module& module, const Tensor& input)>;
+using ForwardHook = std::function<Tensor(Module& module, const Tensor& input, const Tensor& output)>;
 
 /// The base of layers and models. Derive from it, register the members, and write a `forward` of any signature:
 ///
@@ -123,6 +136,15 @@ class Module {
     place->~M();
     return *new (place) M(std::move(*fresh));
   }
+
+  /// Destroys the descendant at `path`, whose parent is a Sequential, a ModuleList or a ModuleDict. Later children that
+  /// are named by their positions move up.
+  void remove(std::string_view path);
+
+  /// Hooks run, in the order of their registration, when the module is called as `module(x)` or as a stage of a
+  /// Sequential. As in PyTorch, calling `forward` itself passes them by.
+  HookHandle register_forward_pre_hook(ForwardPreHook hook);
+  HookHandle register_forward_hook(ForwardHook hook);
 
   // Walks are in PyTorch's order: a module's own tensors as they were registered, then each child's.
   [[nodiscard]] std::vector<Tensor> parameters(const WalkOptions& options = {}) const;
@@ -194,6 +216,7 @@ class Module {
  private:
   struct Slot;
   struct Walker;
+  friend struct detail::ModuleAccess;
 
   /// Called once to() has converted the whole tree, for a module that cares where its tensors lie.
   virtual void on_converted() {}
@@ -207,20 +230,115 @@ class Module {
   /// Every member's name, with its position if it is a child.
   std::map<std::string, std::optional<size_t>, std::less<>> names_;
   detail::Ref<detail::RefCounted> training_;  ///< a guarded Switch
+  std::shared_ptr<detail::ModuleHooks> hooks_;
 };
+
+}  // namespace reel::nn
+
+namespace reel::detail {
+
+struct ModuleAccess {
+  /// Null until the module gets a hook or a parametrization.
+  static const std::shared_ptr<ModuleHooks>& hooks(const nn::Module& module) { return module.hooks_; }
+  static ModuleHooks& ensure_hooks(nn::Module& module);
+  /// Hides the parameter `name` from walks, or shows it again, and returns its place.
+  static Tensor& set_derived(std::string_view op, nn::Module& module, std::string_view name, bool is_derived);
+  /// With `renumbers`, the others are then named by their positions.
+  static void drop_child(nn::Module& parent, std::string_view name, bool renumbers = false);
+};
+
+/// Computes a module's parametrized tensors for one call. Of nested ones, only the outermost does.
+class FreshWeights {
+ public:
+  explicit FreshWeights(const nn::Module& module) : hooks_(ModuleAccess::hooks(module)) {
+    if (hooks_) enter();
+  }
+  ~FreshWeights() {
+    if (entered_) leave();
+  }
+  FreshWeights(const FreshWeights&) = delete;
+  FreshWeights& operator=(const FreshWeights&) = delete;
+
+ private:
+  void enter();
+  void leave();
+
+  std::shared_ptr<ModuleHooks> hooks_;
+  bool entered_ = false;
+};
+
+/// These return the input or the output that the hooks leave. An undefined one cannot be replaced.
+Tensor run_pre_hooks(const nn::Module& module, Tensor input);
+Tensor run_forward_hooks(const nn::Module& module, const Tensor& input, Tensor output);
+void refuse_forward_hooks(const nn::Module& module);
+
+template <class Forward>
+auto call_hooked(const nn::Module& module, const Tensor& given, const Forward& forward) -> decltype(forward(given)) {
+  using Result = decltype(forward(given));
+  const Tensor input = run_pre_hooks(module, given);
+  const FreshWeights fresh(module);
+  if constexpr (std::is_same_v<std::remove_const_t<Result>, Tensor>) {
+    return run_forward_hooks(module, input, forward(input));
+  } else if constexpr (std::is_void_v<Result>) {
+    forward(input);
+    run_forward_hooks(module, input, {});
+  } else if constexpr (std::is_reference_v<Result> || !std::is_move_constructible_v<Result>) {
+    refuse_forward_hooks(module);
+    return forward(input);
+  } else {
+    Result result = forward(input);
+    if constexpr (requires {
+                    { result.output } -> std::same_as<Tensor&>;
+                  }) {
+      result.output = run_forward_hooks(module, input, result.output);
+    } else {
+      run_forward_hooks(module, input, {});
+    }
+    return result;
+  }
+}
+
+template <class M, class First, class... Rest>
+  requires std::is_same_v<std::remove_cvref_t<First>, Tensor> && requires(M& module, const Tensor& input) {
+    {
+      module.forward(input, std::declval<Rest>()...)
+    } -> std::same_as<decltype(module.forward(std::declval<First>(), std::declval<Rest>()...))>;
+  }
+decltype(auto) call_with_hooks(M& module, First&& first, Rest&&... rest) {
+  return call_hooked(module, first, [&](const Tensor& input) -> decltype(auto) {
+    return module.forward(input, std::forward<Rest>(rest)...);
+  });
+}
+
+template <class M, class... Arguments>
+decltype(auto) call_module(M& module, Arguments&&... arguments) {
+  if (!ModuleAccess::hooks(module)) return module.forward(std::forward<Arguments>(arguments)...);
+  if constexpr (requires { call_with_hooks(module, std::forward<Arguments>(arguments)...); }) {
+    return call_with_hooks(module, std::forward<Arguments>(arguments)...);
+  } else {
+    return call_hooked(module, Tensor(), [&](const Tensor& /*input*/) -> decltype(auto) {
+      return module.forward(std::forward<Arguments>(arguments)...);
+    });
+  }
+}
+
+}  // namespace reel::detail
+
+namespace reel::nn {
 
 /// A Module that can be called like its `forward`: `struct Net : nn::Callable<Net>`. Braces cannot pass through a
 /// template, so a module whose `forward` takes an options struct declares its own operator() instead.
+/// Callable runs the module's hooks; such an operator() does not.
 template <class Derived>
 class Callable : public Module {  // NOLINT(bugprone-crtp-constructor-accessibility)
  public:
   template <class... Arguments>
   decltype(auto) operator()(Arguments&&... arguments) {
-    return static_cast<Derived&>(*this).forward(std::forward<Arguments>(arguments)...);
+    return detail::call_module(static_cast<Derived&>(*this), std::forward<Arguments>(arguments)...);
   }
   template <class... Arguments>
   decltype(auto) operator()(Arguments&&... arguments) const {
-    return static_cast<const Derived&>(*this).forward(std::forward<Arguments>(arguments)...);
+    return detail::call_module(static_cast<const Derived&>(*this), std::forward<Arguments>(arguments)...);
   }
 };
 

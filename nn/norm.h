@@ -92,7 +92,7 @@ class BatchNormOf : public TrackingNorm {
     check_input(input, SpatialDims == 1 ? 2 : SpatialDims + 2, SpatialDims + 2);
     return over_batch(input, false);
   }
-  Tensor operator()(const Tensor& input) const { return forward(input); }
+  Tensor operator()(const Tensor& input) const { return detail::call_module(*this, input); }
 };
 
 template <int64_t SpatialDims>
@@ -103,7 +103,7 @@ class InstanceNormOf : public TrackingNorm {
                      {settings.eps, settings.momentum, settings.affine, settings.track_running_stats, settings.bias}) {}
 
   Tensor forward(const Tensor& input) const { return over_instances(input, SpatialDims); }
-  Tensor operator()(const Tensor& input) const { return forward(input); }
+  Tensor operator()(const Tensor& input) const { return detail::call_module(*this, input); }
 };
 
 }  // namespace reel::detail
@@ -128,7 +128,7 @@ class BatchNormPerActivation : public detail::TrackingNorm {
       : TrackingNorm(sample_shape, settings) {}
 
   Tensor forward(const Tensor& input) const { return over_batch(input, true); }
-  Tensor operator()(const Tensor& input) const { return forward(input); }
+  Tensor operator()(const Tensor& input) const { return detail::call_module(*this, input); }
 };
 
 /// These take an input with or without the batch dimension.
@@ -149,7 +149,7 @@ class GroupNorm : public detail::AffineNorm {
   Tensor forward(const Tensor& input) const {
     return group_norm(input, num_groups, weight, bias, {.eps = options.eps});
   }
-  Tensor operator()(const Tensor& input) const { return forward(input); }
+  Tensor operator()(const Tensor& input) const { return detail::call_module(*this, input); }
   [[nodiscard]] std::string extra_repr() const override;
 
   int64_t num_groups;
@@ -167,7 +167,7 @@ class LayerNorm : public detail::AffineNorm {
   Tensor forward(const Tensor& input) const {
     return layer_norm(input, normalized_shape, weight, bias, {.eps = options.eps});
   }
-  Tensor operator()(const Tensor& input) const { return forward(input); }
+  Tensor operator()(const Tensor& input) const { return detail::call_module(*this, input); }
   [[nodiscard]] std::string extra_repr() const override;
 
   Shape normalized_shape;
@@ -182,7 +182,7 @@ class RMSNorm : public detail::AffineNorm {
       : RMSNorm(Shape(shape), settings) {}
 
   Tensor forward(const Tensor& input) const { return rms_norm(input, normalized_shape, weight, {.eps = options.eps}); }
-  Tensor operator()(const Tensor& input) const { return forward(input); }
+  Tensor operator()(const Tensor& input) const { return detail::call_module(*this, input); }
   [[nodiscard]] std::string extra_repr() const override;
 
   Shape normalized_shape;

@@ -102,7 +102,7 @@ class RNN : public RNNBase {
 
   [[nodiscard]] RNNResult forward(const Tensor& input, const RNNForwardOptions& options = {}) const;
   RNNResult operator()(const Tensor& input, const RNNForwardOptions& options = {}) const {
-    return forward(input, options);
+    return detail::call_module(*this, input, options);
   }
   [[nodiscard]] std::string extra_repr() const override;
 
@@ -116,7 +116,7 @@ class GRU : public RNNBase {
 
   [[nodiscard]] RNNResult forward(const Tensor& input, const RNNForwardOptions& options = {}) const;
   RNNResult operator()(const Tensor& input, const RNNForwardOptions& options = {}) const {
-    return forward(input, options);
+    return detail::call_module(*this, input, options);
   }
 };
 
@@ -126,7 +126,7 @@ class LSTM : public RNNBase {
 
   [[nodiscard]] LSTMResult forward(const Tensor& input, const LSTMForwardOptions& options = {}) const;
   LSTMResult operator()(const Tensor& input, const LSTMForwardOptions& options = {}) const {
-    return forward(input, options);
+    return detail::call_module(*this, input, options);
   }
 };
 
@@ -163,7 +163,7 @@ class RNNCell : public RNNCellBase {
   RNNCell(int64_t input_size, int64_t hidden_size, const RNNCellOptions& options = {});
 
   [[nodiscard]] Tensor forward(const Tensor& input, const Tensor& hx = {}) const;
-  Tensor operator()(const Tensor& input, const Tensor& hx = {}) const { return forward(input, hx); }
+  Tensor operator()(const Tensor& input, const Tensor& hx = {}) const { return detail::call_module(*this, input, hx); }
   [[nodiscard]] std::string extra_repr() const override;
 
  private:
@@ -175,7 +175,7 @@ class GRUCell : public RNNCellBase {
   GRUCell(int64_t input_size, int64_t hidden_size, const CellOptions& options = {});
 
   [[nodiscard]] Tensor forward(const Tensor& input, const Tensor& hx = {}) const;
-  Tensor operator()(const Tensor& input, const Tensor& hx = {}) const { return forward(input, hx); }
+  Tensor operator()(const Tensor& input, const Tensor& hx = {}) const { return detail::call_module(*this, input, hx); }
 };
 
 class LSTMCell : public RNNCellBase {
@@ -183,7 +183,9 @@ class LSTMCell : public RNNCellBase {
   LSTMCell(int64_t input_size, int64_t hidden_size, const CellOptions& options = {});
 
   [[nodiscard]] LSTMState forward(const Tensor& input, const LSTMState& hx = {}) const;
-  LSTMState operator()(const Tensor& input, const LSTMState& hx = {}) const { return forward(input, hx); }
+  LSTMState operator()(const Tensor& input, const LSTMState& hx = {}) const {
+    return detail::call_module(*this, input, hx);
+  }
 };
 
 }  // namespace reel::nn

@@ -15,6 +15,7 @@ struct Module::Slot {
   Tensor tensor;
   bool is_parameter;
   BufferOptions options{};
+  bool is_derived = false;  ///< a parametrization computes it, so no walk lists it
 };
 
 /// Goes through a module's tree, each module's parameters before its buffers and those before its children.
@@ -24,7 +25,7 @@ struct Module::Walker {
   static void slots(const Module& module, bool recurse, const Visit& visit) {
     for (const bool parameters : {true, false}) {
       for (const auto& slot : module.slots_) {
-        if (slot->is_parameter == parameters && slot->tensor.defined()) visit(*slot);
+        if (slot->is_parameter == parameters && slot->tensor.defined() && !slot->is_derived) visit(*slot);
       }
     }
     if (!recurse) return;

@@ -132,7 +132,7 @@ Tensor TransformerEncoder::forward(const Tensor& src, const TransformerEncoderCa
   Tensor x = src;
   for (const TransformerEncoderLayer& layer : layers)
     x = layer(x, {call.mask, call.src_key_padding_mask, call.is_causal});
-  return norm != nullptr ? norm->forward(x) : x;
+  return norm != nullptr ? (*norm)(x) : x;
 }
 
 TransformerDecoder::TransformerDecoder(const TransformerDecoderLayer& layer, int64_t num_layers)
@@ -147,7 +147,7 @@ Tensor TransformerDecoder::forward(const Tensor& tgt, const Tensor& memory,
                                    const TransformerDecoderCallOptions& call) const {
   Tensor x = tgt;
   for (const TransformerDecoderLayer& layer : layers) x = layer(x, memory, call);
-  return norm != nullptr ? norm->forward(x) : x;
+  return norm != nullptr ? (*norm)(x) : x;
 }
 
 Transformer::Transformer(const TransformerOptions& options)

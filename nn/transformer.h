@@ -33,7 +33,7 @@ class TransformerEncoderLayer : public Module {
 
   [[nodiscard]] Tensor forward(const Tensor& src, const TransformerEncoderLayerCallOptions& call = {}) const;
   [[nodiscard]] Tensor operator()(const Tensor& src, const TransformerEncoderLayerCallOptions& call = {}) const {
-    return forward(src, call);
+    return detail::call_module(*this, src, call);
   }
 
   TransformerLayerOptions options;
@@ -65,7 +65,7 @@ class TransformerDecoderLayer : public Module {
                                const TransformerDecoderCallOptions& call = {}) const;
   [[nodiscard]] Tensor operator()(const Tensor& tgt, const Tensor& memory,
                                   const TransformerDecoderCallOptions& call = {}) const {
-    return forward(tgt, memory, call);
+    return detail::call_module(*this, tgt, memory, call);
   }
 
   TransformerLayerOptions options;
@@ -96,7 +96,7 @@ class TransformerEncoder : public Module {
 
   [[nodiscard]] Tensor forward(const Tensor& src, const TransformerEncoderCallOptions& call = {}) const;
   [[nodiscard]] Tensor operator()(const Tensor& src, const TransformerEncoderCallOptions& call = {}) const {
-    return forward(src, call);
+    return detail::call_module(*this, src, call);
   }
 
   ModuleList<TransformerEncoderLayer>& layers;
@@ -113,7 +113,7 @@ class TransformerDecoder : public Module {
                                const TransformerDecoderCallOptions& call = {}) const;
   [[nodiscard]] Tensor operator()(const Tensor& tgt, const Tensor& memory,
                                   const TransformerDecoderCallOptions& call = {}) const {
-    return forward(tgt, memory, call);
+    return detail::call_module(*this, tgt, memory, call);
   }
 
   ModuleList<TransformerDecoderLayer>& layers;
@@ -153,7 +153,7 @@ class Transformer : public Module {
 
   [[nodiscard]] Tensor forward(const Tensor& src, const Tensor& tgt, const TransformerCallOptions& call = {}) const;
   [[nodiscard]] Tensor operator()(const Tensor& src, const Tensor& tgt, const TransformerCallOptions& call = {}) const {
-    return forward(src, tgt, call);
+    return detail::call_module(*this, src, tgt, call);
   }
 
   /// The causal mask [size, size]: -infinity above the diagonal, and 0 elsewhere. The `is_causal` options are faster.

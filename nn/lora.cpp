@@ -1,0 +1,128 @@
+#include "reel/nn/lora.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "reel/autograd/autocast.h"
+#include "reel/autograd/grad_mode.h"
+#include "reel/nn/init.h"
+#include "reel/nn/linear.h"
+#include "reel/nn/parametrize.h"
+#include "reel/ops/composite.h"
+#include "reel/runtime/guards.h"
+
+namespace reel {
+
+struct detail::LoraAccess {
+  static auto& adapter(nn::Linear& layer) { return layer.adapter_; }
+};
+
+namespace nn {
+namespace {
+
+using detail::fail;
+using detail::LoraAccess;
+using Layers = std::vector<std::pair<std::string, Linear*>>;
+
+bool is_adapted(Linear& layer) { return LoraAccess::adapter(layer).down != nullptr; }
+
+/// The model's own Linear layers, without those that are parts of adapters.
+Layers linear_layers(Module& model) {
+  Layers layers;
+  std::set<const Module*> parts;
+  for (const auto& [path, module] : model.named_modules()) {
+    auto* layer = module.as<Linear>();
+    if (layer == nullptr || parts.contains(layer)) continue;
+    layers.emplace_back(path, layer);
+    parts.insert({LoraAccess::adapter(*layer).down, LoraAccess::adapter(*layer).up});
+  }
+  return layers;
+}
+
+bool matches(const std::string& path, const std::string& target) {
+  return path == target || path.ends_with("." + target);
+}
+
+Layers targets_of(Module& model, const std::vector<std::string>& targets) {
+  Layers layers = linear_layers(model);
+  if (layers.empty()) fail("add_lora", "this {} has no Linear layer", model.type_name());
+  for (const std::string& target : targets) {
+    if (std::ranges::none_of(layers, [&](const auto& layer) { return matches(layer.first, target); })) {
+      fail("add_lora", "the target \"{}\" names no Linear layer; their paths look like \"{}\"", target,
+           layers[0].first);
+    }
+  }
+  if (targets.empty()) return layers;
+  std::erase_if(layers, [&](const auto& layer) {
+    return std::ranges::none_of(targets, [&](const std::string& target) { return matches(layer.first, target); });
+  });
+  return layers;
+}
+
+}  // namespace
+
+void add_lora(Module& model, const LoraOptions& options) {
+  constexpr const char* op = "add_lora";
+  if (options.rank < 1) fail(op, "rank must be positive, but is {}", options.rank);
+  if (!std::isfinite(options.alpha)) fail(op, "alpha must be finite, but is {}", options.alpha);
+  if (!(options.dropout >= 0 && options.dropout <= 1))
+    fail(op, "dropout must lie in [0, 1], but is {}", options.dropout);
+  const Layers layers = targets_of(model, options.targets);
+
+  // All are made before any is added, so that a failure leaves the model as it was.
+  std::vector<Linear> parts;
+  for (const auto& [path, layer] : layers) {
+    if (is_adapted(*layer)) fail(op, "\"{}\" has an adapter already; call merge_lora first", path);
+    const DefaultDevice device(layer->weight.device());
+    const DefaultDType dtype(layer->weight.dtype());
+    detail::composite(op, {}, [&, &base = *layer] {
+      parts.push_back(Linear(base.in_features, options.rank, {.bias = false}));
+      parts.push_back(Linear(options.rank, base.out_features, {.bias = false}));
+    });
+    parts.back().weight.detach().zero_();
+  }
+
+  model.requires_grad_(false);
+  const auto rank = static_cast<double>(options.rank);
+  auto part = parts.begin();
+  for (const auto& [path, layer] : layers) {
+    auto& adapter = LoraAccess::adapter(*layer);
+    adapter.down = &layer->child("lora_A", std::move(*part++));
+    adapter.up = &layer->child("lora_B", std::move(*part++));
+    adapter.scale = options.alpha / (options.use_rslora ? std::sqrt(rank) : rank);
+    adapter.dropout = options.dropout;
+    layer->train(layer->is_training());
+  }
+  for (const auto& [path, layer] : linear_layers(model)) {
+    if (!is_adapted(*layer)) continue;
+    for (const char* name : {"lora_A", "lora_B"}) layer->get_submodule(name).requires_grad_();
+  }
+  detail::invalidate_recordings();
+}
+
+void merge_lora(Module& model) {
+  constexpr const char* op = "merge_lora";
+  Layers layers = linear_layers(model);
+  std::erase_if(layers, [](const auto& layer) { return !is_adapted(*layer.second); });
+  if (layers.empty()) fail(op, "this {} has no adapter", model.type_name());
+  const std::vector<Tensor> all = model.parameters({.remove_duplicate = false});
+  for (const auto& [path, layer] : layers) {
+    if (is_parametrized(*layer, "weight")) fail(op, "\"{}\" is parametrized; call remove_parametrizations first", path);
+    if (std::ranges::count_if(all, [&own = layer->weight](const Tensor& each) { return each.is_same(own); }) > 1) {
+      fail(op, "the weight of \"{}\" is tied, so merging would change another layer; assign it a clone first", path);
+    }
+  }
+  const NoGrad no_grad;
+  const Autocast full_precision(bfloat16, {.enabled = false});
+  for (const auto& [path, layer] : layers) {
+    auto& adapter = LoraAccess::adapter(*layer);
+    layer->weight.add_(detail::widened(adapter.up->weight).mm(detail::widened(adapter.down->weight)),
+                       {.alpha = adapter.scale});
+    adapter = {};
+    for (const char* name : {"lora_A", "lora_B"}) detail::ModuleAccess::drop_child(*layer, name);
+  }
+}
+
+}  // namespace nn
+}  // namespace reel
