@@ -1,5 +1,4 @@
-#include <cmath>
-
+#include "reel/ops/creation/factory.h"
 #include "reel/ops/operands.h"
 #include "reel/optim/adaptive.h"
 #include "reel/optim/per_parameter.h"
@@ -74,8 +73,7 @@ void Adafactor::step() {
         track_squares(rows, gradient, is_factored ? Dims(parameter.dim() - 1) : Dims(), step, decay);
         if (is_factored) track_squares(columns, gradient, parameter.dim() - 2, step, decay);
         const Tensor total = is_factored ? rows.mean(-2, {.keepdim = true}) : Tensor();
-        const Input eps1 =
-            group.is_on("eps1") ? setting(group, "eps1") : std::ldexp(1.0, 1 - info_of(parameter.dtype()).digits);
+        const Input eps1 = group.is_on("eps1") ? setting(group, "eps1") : epsilon_of(parameter.dtype());
         const Tensor moved =
             evaluate(update,
                      {parameter, gradient, rows, or_number(columns, 1), or_number(total, 1), step, parameter.numel(),

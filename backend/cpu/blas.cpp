@@ -17,29 +17,6 @@
 namespace reel::detail::cpu {
 namespace {
 
-/// Keeps OpenBLAS on the calling thread while it lives.
-class OneThread {
- public:
-  OneThread() {
-    // The pthread build has a switch of its own. The OpenMP build asks OpenMP at each call, and its switch would
-    // change the setting of the whole program; omp_set_num_threads reaches only this thread.
-    static const bool asks_openmp = [] {
-      if (openblas_get_parallel() == OPENBLAS_THREAD) openblas_set_num_threads(1);
-      return openblas_get_parallel() == OPENBLAS_OPENMP;
-    }();
-    if (asks_openmp && omp_in_parallel() == 0) previous_ = omp_get_max_threads();
-    if (previous_ > 1) omp_set_num_threads(1);
-  }
-  ~OneThread() {
-    if (previous_ > 1) omp_set_num_threads(previous_);
-  }
-  OneThread(const OneThread&) = delete;
-  OneThread& operator=(const OneThread&) = delete;
-
- private:
-  int previous_ = 1;
-};
-
 /// How many threads may be inside OpenBLAS at once. Its serial build has no locks, and gives wrong products to a second
 /// caller. The others have buffers for the number of threads that they were built for.
 unsigned most_callers() {
@@ -53,25 +30,12 @@ unsigned most_callers() {
   return at == std::string::npos ? 64 : static_cast<unsigned>(std::max(1, std::atoi(config.c_str() + at + key.size())));
 }
 
-/// Holds one of the most_callers() places while it lives.
-class Admission {
- public:
-  Admission() {
-    while (sem_wait(&places()) != 0 && errno == EINTR) {
-    }
-  }
-  ~Admission() { sem_post(&places()); }
-  Admission(const Admission&) = delete;
-  Admission& operator=(const Admission&) = delete;
-
- private:
-  // Not std::counting_semaphore, which can miss a wake-up in libstdc++ 12.
-  static sem_t& places() {
-    static sem_t semaphore;
-    [[maybe_unused]] static const int status = sem_init(&semaphore, 0, most_callers());
-    return semaphore;
-  }
-};
+/// Counts the most_callers() places. Not std::counting_semaphore, which can miss a wake-up in libstdc++ 12.
+sem_t& places() {
+  static sem_t semaphore;
+  [[maybe_unused]] static const int status = sem_init(&semaphore, 0, most_callers());
+  return semaphore;
+}
 
 template <class T>
 Factor<T> from(const Factor<T>& factor, int64_t row, int64_t column) {
@@ -184,12 +148,28 @@ int64_t cut(int64_t size, int64_t i, int64_t parts) {
 
 }  // namespace
 
+OpenBlasScope::OpenBlasScope() {
+  while (sem_wait(&places()) != 0 && errno == EINTR) continue;
+  // The pthread build has a switch of its own. The OpenMP build asks OpenMP at each call, and its switch would
+  // change the setting of the whole program; omp_set_num_threads reaches only this thread.
+  static const bool asks_openmp = [] {
+    if (openblas_get_parallel() == OPENBLAS_THREAD) openblas_set_num_threads(1);
+    return openblas_get_parallel() == OPENBLAS_OPENMP;
+  }();
+  if (asks_openmp && omp_in_parallel() == 0) previous_ = omp_get_max_threads();
+  if (previous_ > 1) omp_set_num_threads(1);
+}
+
+OpenBlasScope::~OpenBlasScope() {
+  sem_post(&places());
+  if (previous_ > 1) omp_set_num_threads(previous_);
+}
+
 template <class T>
 void gemm(const Gemm<T>& product) {
   if (product.m <= 0 || product.n <= 0) return;
   if (product.k == 0) return scale_result(product);
-  const Admission admitted;
-  const OneThread alone;
+  const OpenBlasScope inside;
   multiply(product);
 }
 

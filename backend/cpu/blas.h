@@ -6,6 +6,18 @@
 // parallel_for is the only pool.
 namespace reel::detail::cpu {
 
+/// Waits until OpenBLAS can take another caller, and keeps it on the calling thread while this lives.
+class OpenBlasScope {
+ public:
+  OpenBlasScope();
+  ~OpenBlasScope();
+  OpenBlasScope(const OpenBlasScope&) = delete;
+  OpenBlasScope& operator=(const OpenBlasScope&) = delete;
+
+ private:
+  int previous_ = 1;
+};
+
 /// A factor of a product. Element (i, j) lies at `data[i * leading + j]`, or at `data[j * leading + i]` if transposed.
 template <class T>
 struct Factor {

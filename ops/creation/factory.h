@@ -21,6 +21,8 @@ inline DType natural_dtype(Scalar number) { return number.dtype() == float64 ? f
 
 /// The largest finite value of a floating-point dtype; float64's for any other.
 double largest_finite(DType dtype);
+/// The distance from 1 to the next value of a floating-point dtype.
+constexpr double epsilon_of(DType dtype) { return 2.0 / static_cast<double>(int64_t{1} << info_of(dtype).digits); }
 /// Refuses a number that would overflow `dtype`.
 void check_fits(std::string_view op, Scalar value, DType dtype);
 

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cmath>
-
 #include "reel/autograd/apply.h"
 #include "reel/ops/creation/creation.h"
+#include "reel/ops/creation/factory.h"
 #include "reel/tensor/checks.h"
 
 // What the distributions share.
@@ -43,8 +42,5 @@ inline Tensor in_full_precision(const Formula& formula, const Inputs& inputs) {
   }
   return apply(formula, inputs, {.dtype = autocast_dtype(Precision::full, promoted_dtype(inputs))});
 }
-
-/// The distance from 1 to the next value of a floating-point dtype.
-inline double epsilon_of(DType dtype) { return std::ldexp(1.0, 1 - info_of(dtype).digits); }
 
 }  // namespace reel::detail

@@ -6,7 +6,11 @@
 namespace reel::detail {
 
 void require(const Tensor& condition, const char* message) {
-  launch_kernel({message, condition.numel()}, Require{}, condition.flatten(), IndexGuard{});
+  launch_kernel({message, condition.numel()}, Require{-1}, condition.flatten(), IndexGuard{});
+}
+
+void require_each(const Tensor& condition, const char* message) {
+  launch_kernel({message, condition.numel()}, Require{-2}, condition.flatten(), IndexGuard{});
 }
 
 }  // namespace reel::detail

@@ -6,10 +6,11 @@ namespace reel::detail {
 
 struct Require {
   static constexpr const char* header = "reel/ops/elementwise/require.kernel.h";
+  /// A negative size makes the launch's name the message, and -2 asks for the item too.
+  int64_t size;
 
   void operator()(int64_t item, const View<const bool>& condition, IndexGuard guard) const {
-    // With a negative size, the launch's name is the whole message.
-    if (!condition[item]) guard.report(item, -1);
+    if (!condition[item]) guard.report(item, size);
   }
 };
 

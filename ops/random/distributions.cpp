@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "reel/ops/creation/creation.h"
+#include "reel/ops/creation/factory.h"
 #include "reel/ops/elementwise/require.h"
 #include "reel/ops/reduce/reduction.h"
 #include "reel/tensor/checks.h"
@@ -20,12 +21,6 @@ constexpr double half_log_tau = 0.91893853320467274178;
 Shape joined(Shape first, const Shape& second) {
   first.append(second.begin(), second.end());
   return first;
-}
-
-/// The distance from 1 to the next value of a floating-point dtype.
-double epsilon(DType dtype) {
-  if (is_half(dtype)) return dtype == float16 ? 0x1p-10 : 0x1p-7;
-  return dtype == float32 ? 0x1p-23 : 0x1p-52;
 }
 
 Tensor over_categories(const Formula& formula, const Inputs& inputs, const Shape& shape) {
@@ -95,7 +90,7 @@ Categorical::Categorical(const CategoricalOptions& options) {
   probs_ = given.div(given.sum(-1, {.keepdim = true}));
   require(given.ge(0).logical_and(probs_.isfinite()), "Categorical: probs must be finite, not negative and not all 0");
   // As in PyTorch, the bounds keep the logits and their gradients finite.
-  logits_ = probs_.clamp(epsilon(probs_.dtype()), 1 - epsilon(probs_.dtype())).log();
+  logits_ = probs_.clamp(epsilon_of(probs_.dtype()), 1 - epsilon_of(probs_.dtype())).log();
 }
 
 Shape Categorical::batch_shape() const { return Shape(logits_.shape().begin(), logits_.shape().end() - 1); }

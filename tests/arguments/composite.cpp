@@ -4,10 +4,12 @@
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/distance/distance.h"
 #include "reel/ops/distributions/gamma.h"
+#include "reel/ops/distributions/multivariate.h"
 #include "reel/ops/distributions/simple.h"
 #include "reel/ops/dropout/dropout.h"
 #include "reel/ops/embedding/embedding.h"
 #include "reel/ops/grid/grid.h"
+#include "reel/ops/linalg/linalg.h"
 #include "reel/ops/linear/linear.h"
 #include "reel/ops/loss/likelihood.h"
 #include "reel/ops/loss/margin.h"
@@ -28,6 +30,10 @@
       OP(max_unpool##n##d, a.real(__VA_ARGS__, ranked | fits),                                                      \
          a.whole(__VA_ARGS__, ranked | fits | integral | in_range), a.positive(2),                                  \
          {.stride = a.positive(2), .padding = a.count(0)})
+
+#define SQUARE a.real({2, 3, 3}, has_dims | floating | fits)
+#define TALL a.real({2, 3, 2}, has_dims | floating)
+#define LINALG(name, ...) ROW(#name, linalg::name(__VA_ARGS__))
 
 namespace reel::testing {
 
@@ -81,6 +87,39 @@ BadArgumentRows composite_rows() {
       ROW("Beta::log_prob", Beta(a.real({3}, fits), 1).log_prob(a.real({3}, fits))),
       ROW("Dirichlet::rsample", Dirichlet(a.real({2, 3}, has_dims | floating)).rsample({a.size(2)})),
       ROW("Dirichlet::log_prob", Dirichlet(a.real({2, 1}, has_dims | fits)).log_prob(ones({1}))),
+
+      LINALG(solve, SQUARE, TALL),
+      LINALG(inv, SQUARE),
+      LINALG(det, SQUARE),
+      LINALG(slogdet, SQUARE),
+      OP(logdet, SQUARE),
+      LINALG(solve_triangular, SQUARE, TALL, {.upper = true}),
+      LINALG(lu_factor, TALL),
+      LINALG(lu, TALL),
+      LINALG(lu_solve, SQUARE, ones({2, 3}, {.dtype = int32}), TALL),
+      LINALG(cholesky, a.real({2, 1, 1}, has_dims | floating | fits)),
+      OP(cholesky_solve, TALL, SQUARE),
+      OP(cholesky_inverse, SQUARE),
+      LINALG(qr, TALL, {a.choice("reduced")}),
+      LINALG(eigh, SQUARE, {a.choice("U")}),
+      LINALG(eigvalsh, SQUARE),
+      LINALG(svd, TALL),
+      LINALG(svdvals, TALL),
+      LINALG(matrix_rank, TALL, {.atol = a.fixed({2}, fits | optional)}),
+      LINALG(pinv, TALL, {.rtol = a.number(0.1)}),
+      LINALG(lstsq, TALL, TALL, {a.number(0.1)}),
+      LINALG(matrix_norm, TALL, {.ord = a.number(2), .dim = {a.dim(0), a.dim(1)}}),
+      LINALG(norm, a.real({3, 2}, floating), {.ord = a.choice("nuc")}),
+      LINALG(matrix_power, a.real({3, 3}, has_dims | fits), a.integer(-2)),
+      LINALG(matrix_exp, SQUARE),
+      LINALG(multi_dot, {a.real({3}, ranked | fits), a.real({3, 2}, ranked | fits), a.real({2, 2}, ranked)}),
+      LINALG(vecdot, a.real({2, 3}, floating | fits), a.real({3}, fits), {a.dim(1)}),
+      ROW("MultivariateNormal::rsample",
+          MultivariateNormal(a.real({3}, has_dims | floating | fits), {.scale_tril = SQUARE}).rsample({a.size(2)})),
+      ROW("MultivariateNormal::covariance_matrix",
+          MultivariateNormal(ones({3}), {.scale_tril = SQUARE}).covariance_matrix()),
+      ROW("MultivariateNormal::precision_matrix",
+          MultivariateNormal(ones({3}), {.scale_tril = SQUARE}).precision_matrix()),
 
       OP(nansum, a.real({2, 3}), a.dim(1)),
       OP(nanmean, a.real({2, 3}, floating), a.dim(1)),

@@ -4,6 +4,7 @@
 
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/distributions/gamma.h"
+#include "reel/ops/distributions/multivariate.h"
 #include "reel/ops/distributions/simple.h"
 #include "reel/ops/elementwise/elementwise.h"
 #include "support/op_table.h"
@@ -83,6 +84,12 @@ OP_TABLE("distributions of the gamma family, Uniform and Bernoulli") {
        [](In x) { return kl_divergence(Gamma(x[0], x[1]), Gamma(x[2], 2)); },
        {positive, positive, positive}},
       {"Beta::log_prob", [](In x) { return Beta(x[0], x[1]).log_prob(x[2]); }, {positive, positive, share}},
+      {"MultivariateNormal::rsample",
+       [](In x) { return MultivariateNormal(x[0], {.scale_tril = x[1]}).rsample({2}); },
+       {share, real({3, 3}, 1, 2)}},
+      {"MultivariateNormal::log_prob",
+       [](In x) { return MultivariateNormal(x[0], {.scale_tril = x[1]}).log_prob(x[2]); },
+       {share, real({3, 3}, 1, 2), real({2, 3})}},
       {"Dirichlet::entropy", [](In x) { return Dirichlet(x[0]).entropy(); }, {real({2, 3}, 0.5, 3)}},
       {"KL of Dirichlets",
        [](In x) { return kl_divergence(Dirichlet(x[0]), Dirichlet(x[1])); },
@@ -111,6 +118,14 @@ DEVICE_TEST("samples have the moments, entropy and divergence of their distribut
   check_against_samples(Gamma(shapes, 2), Gamma(1.5, 1));
   check_against_samples(Beta(shapes, 2), Beta(1, 1.5));
   check_against_samples(Dirichlet(shapes), Dirichlet(ones({3})));
+  const Tensor matrix = tensor({{2.0, 0.5, 0.0}, {0.5, 1.0, -0.3}, {0.0, -0.3, 1.5}});
+  const MultivariateNormal by_covariance(shapes, {.covariance_matrix = matrix});
+  const MultivariateNormal by_precision(shapes + 0.5, {.precision_matrix = matrix.expand({2, 3, 3})});
+  check_against_samples(by_precision, by_covariance);
+  CHECK_CLOSE(by_covariance.covariance_matrix(), matrix);
+  CHECK_CLOSE(by_precision.precision_matrix()[1], matrix);
+  CHECK_CLOSE(MultivariateNormal(shapes, {.scale_tril = eye(3)}).log_prob(matrix),
+              Normal(shapes, 1).log_prob(matrix).sum(1));
   CHECK_VALUES(Gamma(1, 2).cdf(tensor(0.5)), {1 - std::exp(-1.0)});
   CHECK_VALUES(Uniform(0, 2).cdf(tensor({-1.0, 0.5, 3.0})), {0, 0.25, 1});
 }
