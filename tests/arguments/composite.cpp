@@ -84,6 +84,8 @@ BadArgumentRows composite_rows() {
       ROW("Gamma::rsample", Gamma(a.real({3}, floating | fits), a.real({3}, floating | fits)).rsample({a.size(2)})),
       ROW("Gamma::log_prob", Gamma(a.real({3}, fits), 1).log_prob(a.real({3}, fits))),
       ROW("Beta::rsample", Beta(a.real({3}, floating | fits), a.real({3}, floating | fits)).rsample({a.size(2)})),
+      ROW("Beta::concentration1", Beta(a.real({3}, floating), 1).concentration1()),
+      ROW("Beta::concentration0", Beta(1, a.real({3}, floating)).concentration0()),
       ROW("Beta::log_prob", Beta(a.real({3}, fits), 1).log_prob(a.real({3}, fits))),
       ROW("Dirichlet::rsample", Dirichlet(a.real({2, 3}, has_dims | floating)).rsample({a.size(2)})),
       ROW("Dirichlet::log_prob", Dirichlet(a.real({2, 1}, has_dims | fits)).log_prob(ones({1}))),
