@@ -68,8 +68,12 @@ Tensor& ModuleAccess::set_derived(std::string_view op, nn::Module& module, std::
 void ModuleAccess::drop_child(nn::Module& parent, std::string_view name, bool renumbers) {
   invalidate_recordings();
   auto& children = parent.children_;
+  for (const nn::Module::Child& child : children) parent.names_.erase(child.name);
   children.erase(std::ranges::find(children, name, &nn::Module::Child::name));
-  for (size_t i = 0; renumbers && i < children.size(); ++i) children[i].name = std::to_string(i);
+  for (size_t i = 0; i < children.size(); ++i) {
+    if (renumbers) children[i].name = std::to_string(i);
+    parent.names_.emplace(children[i].name, i);
+  }
 }
 
 void FreshWeights::enter() {
