@@ -55,6 +55,11 @@ bool verify(const NamedWorkload& named, bool small) {
   const Outcome eager = run_deterministically(named, small, Mode::eager, 20);
   const Outcome captured = run_deterministically(named, small, Mode::capture_unfused, 20);
   const bool same_weights = all_equal(eager.weights, captured.weights);
+  for (size_t i = 0; i < eager.weights.size() && !same_weights; ++i) {
+    if (equal(eager.weights[i], captured.weights[i])) continue;
+    fmt::print(stderr, "reel-bench: {}: entry {} of the state, {}, differs in {} elements\n", named.name, i,
+               eager.weights[i].shape(), (eager.weights[i] != captured.weights[i]).sum().item<int64_t>());
+  }
   const bool same_results = all_equal(eager.results, captured.results);
   fmt::print(R"({{"workload": "{}", "replays": {}, "same_weights": {}, "same_results": {}}})"
              "\n",

@@ -81,7 +81,10 @@ class MapKernel {
     const ThreadLayout mapping = assign_threads(nest);
     MapSource source = write_map(entry, nest, mapping);
     kernel_ = CompiledKernel("reel::detail::" + entry, source.text);
-    grid_ = {mapping.blocks(), mapping.threads, static_cast<int>(nest.splits)};
+    grid_ = {.blocks = mapping.blocks(),
+             .threads = mapping.threads,
+             .blocks_y = static_cast<int>(nest.splits),
+             .awaits_predecessors = true};
     words_ = source.words;
     bindings_ = std::move(source.bindings);
   }

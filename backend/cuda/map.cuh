@@ -1,5 +1,7 @@
 #pragma once
 
+#include "reel/backend/cuda/dependent_launch.cuh"
+#include "reel/backend/cuda/terms.cuh"
 #include "reel/backend/portable/reduce.kernel.h"
 
 // The building blocks of the kernels that map_source.cpp generates.
@@ -51,6 +53,16 @@ struct Pack {
       memcpy(&part, &value, sizeof(T));
       const int shift = i * sizeof(T) % 4 * 8;
       word[i * sizeof(T) / 4] = shift == 0 ? part : word[i * sizeof(T) / 4] | part << shift;
+    }
+  }
+
+  /// As set(), with the conversion to T.
+  template <class From>
+  void put(int i, From value) {
+    if constexpr (is_half_type<T> && same_type<From, float> && N > 1) {
+      word[i / 2] = i % 2 == 0 ? bits_as<uint32_t>(value) : rounded_pair<T>(bits_as<float>(word[i / 2]), value);
+    } else {
+      set(i, convert<T>(value));
     }
   }
 

@@ -26,7 +26,8 @@ std::string term_source(const Term& term, std::string_view operands) {
                        static_cast<uint64_t>(term.detail));
   }
   if (term.op == Op::cast)
-    return fmt::format("convert<{}>(convert<{}>({}))", type, type_name(static_cast<DType>(term.detail)), operands);
+    return fmt::format("rounded_as<{}, {}>({})", type, type_name(static_cast<DType>(term.detail)), operands);
+  if (term.op == Op::sigmoid && term.type == float32) return fmt::format("quick_sigmoid({})", operands);
   return fmt::format("math::{}({})", name_of(term.op), operands);
 }
 
@@ -54,6 +55,8 @@ namespace reel::detail {{
 using I = {};
 constexpr int V = {}, R = {}, B = {};
 extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Words<{}> p) {{
+release_successors();
+await_predecessors();
 {}{}}}
 }})",
                                has_bits ? "bits" : "map", fits_32_bits() ? "uint32_t" : "uint64_t", map_.width,
@@ -284,7 +287,8 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Word
   }
 
   void set_output(size_t output) {
-    line("y{}.set(v, convert<{}>({}));", output, type_name(nest_.outputs[output].dtype), value(graph_.outputs[output]));
+    line("y{}.{}({}));", output, nest_.outputs[output].is_packed ? "set(v, convert<bool>" : "put(v, ",
+         value(graph_.outputs[output]));
   }
 
   /// Wide enough for every element that set_output is called with, also if the port has only one.

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "reel/backend/cuda/embedded.h"
+#include "reel/backend/cuda/graph_edges.h"
 #include "reel/backend/cuda/siblings.h"
 #include "reel/runtime/disk_cache.h"
 
@@ -103,18 +104,15 @@ cudaKernel_t load(const std::string& compiled) {
   return kernel;
 }
 
-/// Asked for at run time, so that the library loads on a machine without a driver.
-decltype(&cuLaunchKernel) driver_launcher() {
+}  // namespace
+
+void* driver_function(const char* name) {
   constexpr unsigned oldest_driver = 13000;  // not the toolkit's version, which an older driver would not know
   void* function = nullptr;
-  cuda::check(
-      cudaGetDriverEntryPointByVersion("cuLaunchKernel", &function, oldest_driver, cudaEnableLegacyStream, nullptr),
-      "finding cuLaunchKernel");
-  if (function == nullptr) fail("launch", "the NVIDIA driver has no cuLaunchKernel");
-  return reinterpret_cast<decltype(&cuLaunchKernel)>(function);
+  cuda::check(cudaGetDriverEntryPointByVersion(name, &function, oldest_driver, cudaEnableLegacyStream, nullptr), name);
+  if (function == nullptr) fail("launch", "the NVIDIA driver has no {}", name);
+  return function;
 }
-
-}  // namespace
 
 CompiledKernel::CompiledKernel(const std::string& name, const std::string& source) {
   struct Loaded {
@@ -152,10 +150,11 @@ void CompiledKernel::launch(const Grid& grid, cudaStream_t stream, void** argume
   }
   const auto blocks = static_cast<unsigned>(grid.blocks);
   // The driver API skips the runtime's lookup of the kernel. The runtime API gives fuller errors.
-  static const auto launch_directly = driver_launcher();
+  static const auto launch_directly = reinterpret_cast<decltype(&cuLaunchKernel)>(driver_function("cuLaunchKernel"));
   if (!grid.cooperative &&
       launch_directly(reinterpret_cast<CUfunction>(handle_), blocks, grid.blocks_y, 1, grid.threads, grid.threads_y, 1,
                       static_cast<unsigned>(grid.shared_bytes), stream, arguments, nullptr) == CUDA_SUCCESS) {
+    if (grid.awaits_predecessors) DependentLaunches::note(stream);
     return;
   }
   const dim3 all(blocks, grid.blocks_y);

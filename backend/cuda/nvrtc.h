@@ -12,8 +12,9 @@ struct Grid {
   int threads = 256;
   int blocks_y = 1;
   int threads_y = 1;
-  int64_t shared_bytes = 0;  ///< dynamic shared memory; the limit is raised as needed
-  bool cooperative = false;  ///< all blocks are resident at once, so they may synchronize with each other
+  int64_t shared_bytes = 0;          ///< dynamic shared memory; the limit is raised as needed
+  bool cooperative = false;          ///< all blocks are resident at once, so they may synchronize with each other
+  bool awaits_predecessors = false;  ///< as dependent_launch.cuh describes
 };
 
 /// A kernel that NVRTC has compiled for the current GPU. It stays loaded, and copies are cheap. Only the code
@@ -33,6 +34,9 @@ class CompiledKernel {
  private:
   cudaKernel_t handle_ = nullptr;
 };
+
+/// Asked for at run time, so that the library loads on a machine without a driver.
+void* driver_function(const char* name);
 
 /// The C++ type of a dtype's elements as kernel source spells it, within namespace reel::detail.
 constexpr const char* type_name(DType dtype) { return info_of(dtype).cpp_type; }

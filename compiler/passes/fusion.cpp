@@ -21,18 +21,41 @@ constexpr TermId most_terms = 256;
 constexpr TermId most_repeated_terms = 12;
 constexpr size_t most_names = 24;
 
-/// Adds to `host` the terms that give what `sample`, which has one element for each row, would read of output number
-/// `index` of `source`. Returns the last of them, or no_term.
+/// Adds to `host` the terms that give what `port` would read of the recipe's output. Returns the last of them, or
+/// no_term.
+TermId recomputed(Region& host, const Region& recipe, const Port& port) {
+  std::optional<Region> moved = moved_to(recipe, host.shape, recipe.outputs[0], port);
+  if (!moved) return no_term;
+  const TermId value = moved->rounded_output(0);
+  return host.graph.splice(moved->graph, [&](TermId /*id*/, const Term& term) {
+    return term.op == Op::input ? host.read(moved->inputs[term.detail]) : no_term;
+  })[value];
+}
+
+/// The same for `sample`, which reads one element for each row of output number `index` of `source`.
 TermId sampled(Region& host, const Region& source, size_t index, const Port& sample) {
   const auto varies = [&](int64_t d) { return sample.strides[d] != 0; };
   if (source.has_rows() || !host.has_rows() || std::ranges::any_of(host.reduced, varies)) return no_term;
-  std::optional<Region> recipe = recipe_for(source, index);
-  if (recipe) recipe = moved_to(*recipe, host.shape, recipe->outputs[0], sample);
-  if (!recipe) return no_term;
-  const TermId value = recipe->rounded_output(0);
-  return host.graph.splice(recipe->graph, [&](TermId /*id*/, const Term& term) {
-    return term.op == Op::input ? host.read(recipe->inputs[term.detail]) : no_term;
-  })[value];
+  const std::optional<Region> recipe = recipe_for(source, index);
+  return recipe ? recomputed(host, *recipe, sample) : no_term;
+}
+
+/// `consumer`, computing whatever it read of the recipe's output.
+std::optional<Region> inlined(const Region& recipe, const Region& consumer) {
+  Region whole{.graph = {}, .inputs = {}, .outputs = {}, .shape = consumer.shape, .reduced = consumer.reduced};
+  bool is_possible = true;
+  const std::vector<TermId> ids = whole.graph.splice(consumer.graph, [&](TermId /*id*/, const Term& term) {
+    if (term.op != Op::input) return no_term;
+    const Port& input = consumer.inputs[term.detail];
+    if (!input.is_memory() || input.buffer != recipe.outputs[0].buffer) return whole.read(input);
+    const TermId value = is_possible ? recomputed(whole, recipe, input) : no_term;
+    is_possible = value != no_term;
+    return is_possible ? value : whole.read(input);
+  });
+  if (!is_possible) return {};
+  for (size_t i = 0; i < consumer.outputs.size(); ++i) whole.write(consumer.outputs[i], ids[consumer.graph.outputs[i]]);
+  whole.prune();
+  return whole;
 }
 
 /// `second` after `first`, in one region over their common space. What `second` reads of `first`'s outputs is passed on
@@ -189,7 +212,7 @@ class MapFusion {
   [[nodiscard]] std::optional<Proposal> recomputing(int p, size_t output, int c, const Port& input) const {
     const Region& producer = nodes_[p].map;
     const Region& consumer = nodes_[c].map;
-    std::optional<Region> recipe = recipe_for(producer, output);
+    const std::optional<Region> recipe = recipe_for(producer, output);
     if (!recipe || !accesses_.inputs_unchanged(*recipe, p, c)) return {};
     if (producer.shape.numel() < consumer.shape.numel() && recipe->graph.size() > most_repeated_terms) return {};
     // The producer must not have overwritten what it read.
@@ -197,11 +220,8 @@ class MapFusion {
       if (read.is_memory() && recipe->reads(read.buffer) && accesses_.writers(read.buffer).contains(p)) return {};
     }
 
-    recipe = moved_to(*recipe, consumer.shape, recipe->outputs[0], input);
-    std::optional<Region> later = recipe ? chained(*recipe, consumer) : std::nullopt;
-    if (!later) return {};
-    later->remove_output(0);
-    if (!is_sound(*later)) return {};
+    std::optional<Region> later = inlined(*recipe, consumer);
+    if (!later || !is_sound(*later)) return {};
 
     Node earlier = nodes_[p];
     if (is_private(input.buffer, p, c)) {

@@ -14,6 +14,9 @@ void drop_dead_work(Program& program);
 /// Fuses maps where that moves fewer bytes or saves a launch.
 void fuse_maps(Program& program);
 
+/// Makes one map of two that each write half of a tensor, and fuses that.
+void join_halves(Program& program);
+
 /// Moves elementwise work and copies into the stores of the product, convolution or other core whose result they read.
 void fuse_stores(Program& program);
 

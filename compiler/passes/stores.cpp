@@ -12,10 +12,13 @@
 namespace reel::detail {
 namespace {
 
+/// Stands for all outputs of a map.
+constexpr size_t all_outputs = SIZE_MAX;
+
 /// Output number `index` of `map` as a region over `result`, which the map reads through `input`.
 std::optional<Region> store_region(const Region& map, size_t index, const Port& input, const Use& result) {
   const Port seen = Port::over(result);
-  std::optional<Region> region = recipe_for(map, index);
+  std::optional<Region> region = index == all_outputs ? map : recipe_for(map, index);
   if (region) region = moved_to(*region, result.shape(), input, seen);
   if (!region || region->graph.count_checks() > 0 || !region->reads(result.buffer)) return {};
 
@@ -25,12 +28,13 @@ std::optional<Region> store_region(const Region& map, size_t index, const Port& 
     const Port& port = region->inputs[term.detail];
     return store.read(port.matches(seen) ? Port::over(result, Port::Kind::result) : port);
   });
-  store.write(region->outputs[0], ids[region->graph.outputs[0]]);
+  for (size_t i = 0; i < region->outputs.size(); ++i) store.write(region->outputs[i], ids[region->graph.outputs[i]]);
   return store.reads(result.buffer) ? std::nullopt : std::optional(store);
 }
 
 /// `map` as it is once something else has stored its output number `index`.
 Region without_output(const Region& map, size_t index) {
+  if (index == all_outputs) return {};
   const Port& output = map.outputs[index];
   Region rest = with_read(map, map.graph.as_stored(map.graph.outputs[index], output.dtype), output);
   rest.remove_output(index);
@@ -42,8 +46,12 @@ int64_t added_traffic(const Store& store) {
   const auto bytes = [&](const Port& port) {
     return store.region.use_of(port).shape().numel() * element_size(port.dtype);
   };
-  int64_t total = store.keeps_result ? bytes(store.target()) : 0;
-  for (const Port& port : store.region.inputs) total += port.is_memory() ? bytes(port) : 0;
+  int64_t total = bytes(store.target());
+  for (const Port& port : store.region.inputs) {
+    if (port.is_memory()) total += bytes(port);
+    if (port.kind == Port::Kind::result && !store.keeps_result)
+      total -= store.region.shape.numel() * element_size(port.dtype);
+  }
   return total;
 }
 
@@ -68,6 +76,9 @@ class StoreFusion {
   void improve(int c) {
     if (!is_fusable(program_.nodes[c])) return;
     const Region& map = program_.nodes[c].map;
+    for (const Port& input : map.inputs) {
+      if (input.is_memory() && map.outputs.size() > 1 && !map.has_rows() && move(c, input, all_outputs)) return;
+    }
     for (const Port& input : map.inputs) {
       for (size_t output = 0; output < map.outputs.size(); ++output) {
         if (input.is_memory() && move(c, input, output)) return;
@@ -104,7 +115,8 @@ class StoreFusion {
     const Use& result = operands[slot];
     if (result.access != Access::write || result.dtype() != input.dtype || !program_.covers(result) ||
         !program_.covers(map, input) || std::ranges::count(program_.nodes[p].stores, slot, &Store::result) > 0 ||
-        !may_write_early(map.outputs[index], p, c)) {
+        !std::ranges::all_of(index == all_outputs ? map.outputs : std::span(&map.outputs[index], 1),
+                             [&](const Port& output) { return may_write_early(output, p, c); })) {
       return false;
     }
     std::optional<Region> region = store_region(map, index, input, result);
@@ -121,8 +133,8 @@ class StoreFusion {
     const bool is_whole = rest.map.outputs.empty();
     if (!is_whole && traffic_of(rest.map) + added_traffic(store) >= traffic_of(map)) return false;
     // The CPU runs a core and its stores in turn, which costs no more than the whole map did.
-    const bool runs_in_turn =
-        producer.device.is_cpu() && is_whole && producer.stores.size() == 1 && !store.region.is_copy();
+    const bool runs_in_turn = producer.device.is_cpu() && is_whole && producer.stores.size() == 1 &&
+                              index != all_outputs && !store.region.is_copy();
     if (!runs_in_turn && kernels_for(producer).empty()) return false;
 
     move_names(rest, producer.ops);

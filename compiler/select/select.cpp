@@ -50,6 +50,8 @@ PlanPtr unfused(const Node& node) {
 }
 
 PlanPtr fastest_of(const Node& node, std::span<const Kernel* const> kernels) {
+  if (const auto sure = std::ranges::find_if(kernels, &Kernel::is_untimed); sure != kernels.end())
+    return (*sure)->build(node);
   // A store that only copies costs a kernel next to nothing. One that computes may rule out its best algorithm.
   const bool times_unfused =
       std::ranges::any_of(node.stores, [](const Store& store) { return !store.region.is_copy(); });
@@ -69,6 +71,11 @@ PlanPtr fastest_of(const Node& node, std::span<const Kernel* const> kernels) {
 
 PlanPtr select_plan(const Node& node) {
   const std::vector<const Kernel*> kernels = kernels_for(node);
+  for (const Kernel* kernel : kernels) {
+    if (PreferredKernel::current == nullptr || kernel->name != PreferredKernel::current->name) continue;
+    ++PreferredKernel::current->choices;
+    return kernel->build(node);
+  }
   for (auto first = kernels.begin(); first != kernels.end();) {
     const auto last =
         std::find_if(first, kernels.end(), [&](const Kernel* kernel) { return kernel->tier != (*first)->tier; });

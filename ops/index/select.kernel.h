@@ -178,19 +178,32 @@ struct Assign {
 };
 
 /// The table of half values is float32.
-template <class T>
+template <class T, int Width>
 struct Accumulate {
   static constexpr const char* header = "reel/ops/index/select.kernel.h";
+  using Moved = Bundle<T, Width>;
   SelectionWalk walk;
 
   void operator()(Team team, const View<Math<T>>& table, const View<const int64_t>& wide,
                   const View<const int32_t>& narrow, const View<const T>& values, IndexGuard guard) const {
     walk.visit(
         team, {wide.data, narrow.data}, guard,
-        [&](const Place& at) { return static_cast<Math<T>>(values.data[at.value]); },
-        [&](const Place& at, bool admitted, Math<T> value) {
-          if (admitted) atomic_add(table.data[at.table], value);
+        [&](const Place& at) { return *reinterpret_cast<const Moved*>(values.data + at.value); },
+        [&](const Place& at, bool admitted, const Moved& moved) {
+          if (admitted) add(table.data + at.table, moved.elements);
         });
+  }
+
+  static void add(Math<T>* target, const T* addends) {
+#if defined(__CUDACC_RTC__) && __CUDA_ARCH__ >= 900
+    if constexpr (Width == 4) {
+      asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(target), "f"(float(addends[0])),
+                   "f"(float(addends[1])), "f"(float(addends[2])), "f"(float(addends[3]))
+                   : "memory");
+      return;
+    }
+#endif
+    for (int i = 0; i < Width; ++i) atomic_add(target[i], static_cast<Math<T>>(addends[i]));
   }
 };
 

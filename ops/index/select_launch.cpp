@@ -68,9 +68,13 @@ class BoundSelection {
   void assign() { move<Assign>({.serial = !selection_.distinct, .partial = true}); }
 
   void accumulate() {
-    const SelectionWalk walk = direct_walk();
+    SelectionWalk walk = direct_walk();
+    const Writes writes{.serial = !selection_.distinct, .partial = true};
     dispatch_all(values_.dtype(), [&]<class T>() {
-      launch_walk(Accumulate<T>{walk}, {.serial = !selection_.distinct, .partial = true});
+      if constexpr (std::is_same_v<Math<T>, float>) {
+        if (bundle(walk, 4)) return launch_walk(Accumulate<T, 4>{walk}, writes);
+      }
+      launch_walk(Accumulate<T, 1>{walk}, writes);
     });
   }
 

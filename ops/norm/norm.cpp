@@ -6,6 +6,7 @@
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/recompute.h"
 #include "reel/autograd/views.h"
+#include "reel/ops/norm/channelwise.h"
 #include "reel/ops/norm/cumulative.h"
 #include "reel/ops/norm/normalize.h"
 #include "reel/ops/operands.h"
@@ -175,7 +176,7 @@ Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight,
   parameters[1] = shape[1];
   parameters[2] = shape[2];
   return normalize_rows({&formulas, shape, dims_between(2, input.dim() + 1), parameters, options.eps,
-                         autocast_dtype(Precision::full, input.dtype())},
+                         autocast_dtype(Precision::full, input.dtype()), channelwise_group_norm(input)},
                         input, weight, bias);
 }
 

@@ -8,9 +8,6 @@
 namespace reel::detail {
 namespace {
 
-/// The median of three samples of a row is within a few deviations of its mean, and a lone outlier cannot move it.
-Value median(Value a, Value b, Value c) { return maximum(minimum(a, b), minimum(maximum(a, b), c)); }
-
 Moments mean_square(Value x, Value count) { return {{0.0, 0.0}, sum_of(square(x)) / count}; }
 
 /// Whether the mean is computed from the input, and so has a residual.
@@ -27,7 +24,7 @@ Formula forward_formula(const char* name, Statistics statistics, bool parameters
                     Value momentum, Value batches, Value a, Value b, Value c) {
             Moments found{{old_mean, 0.0}, old_variance};
             if (statistics == Statistics::two_pass) found = two_pass_moments(x, count);
-            if (statistics == Statistics::one_pass) found = moments_about(median(a, b, c), x, count);
+            if (statistics == Statistics::one_pass) found = moments_about(median_of_three(a, b, c), x, count);
             if (statistics == Statistics::mean_square) found = mean_square(x, count);
             const Mean& mean = found.mean;
             const Value scale = rsqrt(found.variance + eps);
@@ -98,14 +95,6 @@ double row_length(const Normalization& norm) {
   int64_t length = 1;
   for (const int64_t dim : norm.over) length *= norm.shape[static_cast<size_t>(dim)];
   return static_cast<double>(length);
-}
-
-/// Each row's element that lies `quarters` / 4 of the way along every dimension, clear of an image's padded border.
-Tensor sample_of_rows(const Tensor& x, const Dims& over, int64_t quarters) {
-  Layout layout = layout_of(x);
-  for (const int64_t dim : over) layout.offset += x.size(dim) * quarters / 4 * x.stride(dim);
-  layout.shape = collapsed(layout.shape, over);
-  return alias(x, std::move(layout));
 }
 
 /// Computes those of the output, the mean, the scale and the mean's residual that are defined, and updates the running
@@ -195,6 +184,13 @@ Tensor record_empty(const char* name, const TensorList& inputs, const Tensor& ou
 }
 
 }  // namespace
+
+Tensor sample_of_rows(const Tensor& x, const Dims& over, int64_t quarters) {
+  Layout layout = layout_of(x);
+  for (const int64_t dim : over) layout.offset += x.size(dim) * quarters / 4 * x.stride(dim);
+  layout.shape = collapsed(layout.shape, over);
+  return alias(x, std::move(layout));
+}
 
 NormFormulas::NormFormulas(const char* name, const char* backward_name, Statistics source, bool parameters_per_row)
     : statistics(source),

@@ -47,7 +47,7 @@ struct Normalization {
   const NormKernels* kernels = nullptr;  ///< null for the formulas
 };
 
-/// What a route does in place of the formulas. It saves the same mean and scale as they do.
+/// What is done in place of the formulas. It saves the same mean and scale as they do.
 struct NormKernels {
   /// `results` are the output and, if they are defined and it is training, the mean and the scale.
   void (*forward)(const Normalization& norm, const Tensor& input, const Tensor& weight, const Tensor& bias,
@@ -60,6 +60,12 @@ struct NormKernels {
 using BatchNormRoute = Route<const NormKernels*(const Normalization& norm, const Tensor& input, const Tensor& weight,
                                                 const Tensor& bias, const RunningStatistics& running)>;
 inline constinit BatchNormRoute batch_norm_route;
+
+/// Each row's element that lies `quarters` / 4 of the way along every dimension, clear of an image's padded border.
+Tensor sample_of_rows(const Tensor& x, const Dims& over, int64_t quarters);
+
+/// That of three samples of a row is within a few deviations of its mean, and a lone outlier cannot move it.
+inline Value median_of_three(Value a, Value b, Value c) { return maximum(minimum(a, b), minimum(maximum(a, b), c)); }
 
 /// The recorded result. The caller has checked the arguments.
 Tensor normalize_rows(const Normalization& norm, const Tensor& input, const Tensor& weight, const Tensor& bias,

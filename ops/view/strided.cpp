@@ -1,4 +1,6 @@
 // Views that the user lays out over a tensor's storage.
+#include <algorithm>
+
 #include "reel/autograd/views.h"
 #include "reel/ops/view/view.h"
 #include "reel/runtime/allocate.h"

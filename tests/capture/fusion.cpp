@@ -42,6 +42,11 @@ std::vector<Tensor> random_program(unsigned seed, const std::vector<Tensor>& wei
           const Tensor left = whole.matmul(rows.narrow(0, 0, width).narrow(1, 0, width - 4));
           return cat({left, (whole + b).matmul(rows.narrow(0, width, 4).t())}, 2).tanh();
         },
+        [&] {
+          const Tensor even = (whole + b).narrow(2, 0, width / 2 * 2).chunk(2, 2)[0] * 2;
+          const std::vector<Tensor> halves = cat({even.sin(), even.cos()}, 2).chunk(2, 2);
+          return (cat({-halves[1], halves[0]}, 2) * cat({even, even}, 2)).sum(2, {.keepdim = true}) * 0.25;
+        },
         [&] { return max_pool2d(relu(whole + b), 3, {.stride = 1, .padding = 1}); },
         [&] { return local_response_norm(relu(whole * b), 3).sigmoid(); },
         [&] { return relu(conv1d(whole, weights[2].expand({shape[1], shape[1]}).unsqueeze(2))) * 0.25; },

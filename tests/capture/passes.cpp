@@ -299,3 +299,17 @@ DEVICE_TEST("a replay makes a range check whose result nothing reads") {
   CHECK_REFUSES((lookup(bad), synchronize()), "index 7");
   CHECK_REFUSES((loss(bad), synchronize()), "index 7");
 }
+
+DEVICE_TEST("a rotary embedding is one map in each direction") {
+  const Tensor x = randn({2, 5, 3, 16}).transpose(1, 2).requires_grad_();
+  const Tensor angles = randn({5, 16});
+  const Tensor cos = angles.cos();
+  const Tensor sin = angles.sin();
+  const Tensor gradient = randn_like(x);
+  const auto rotated = [&] {
+    const std::vector<Tensor> halves = x.chunk(2, -1);
+    return x * cos + cat({-halves[1], halves[0]}, -1) * sin;
+  };
+  const detail::Program program = replayed([&] { return with_gradients(rotated(), {x}, gradient); }, 1e-6);
+  CHECK_MESSAGE(program.nodes.size() == 2, to_text(program));
+}

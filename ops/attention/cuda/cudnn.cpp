@@ -26,7 +26,7 @@ std::shared_ptr<const cuda::AttentionGraph> FusedAttention::graph() const {
     int members = 0;
     std::shared_ptr<void> kernels;
   };
-  constexpr int most_specialised = 2;
+  constexpr int most_specialised = 1;
   static std::mutex mutex;
   static auto& graphs = *new std::map<std::vector<int64_t>, std::shared_ptr<const cuda::AttentionGraph>>;
   static auto& families = *new std::map<std::vector<int64_t>, Family>;
@@ -39,6 +39,11 @@ std::shared_ptr<const cuda::AttentionGraph> FusedAttention::graph() const {
   family_words.insert(family_words.end(), {problem_.tensors[0].sizes[3], problem_.tensors[2].sizes[3]});
   for (const auto& [sizes, strides] : problem_.tensors) {
     family_words.insert(family_words.end(), {sizes[0] != 0, sizes[1]});
+    const int dyn = getenv("DYN") ? atoi(getenv("DYN")) : 2;
+    if (dyn == 0) family_words.push_back(sizes[2]);
+    for (size_t d = 0; dyn >= 2 && d < 4; ++d)
+      family_words.insert(family_words.end(),
+                          {alignment_of(2 * strides[d]), sizes[d] == 1, sizes[d] > 128, sizes[d] % 64 == 0});
     words.insert(words.end(), sizes.begin(), sizes.end());
     words.insert(words.end(), strides.begin(), strides.end());
   }

@@ -3,6 +3,7 @@
 
 #include "reel/autograd/views.h"
 #include "reel/compiler/expr/copy.h"
+#include "reel/ops/attention/cuda/one_query.h"
 #include "reel/ops/attention/cuda/primitive.h"
 #include "reel/ops/attention/routes.h"
 #include "reel/tensor/settings.h"
@@ -32,6 +33,14 @@ bool needs_bias(const AttentionCall& call) {
   const Visibility& seen = call.visibility;
   const bool band_may_miss = (seen.align_last || seen.keys_before != Visibility::all) && call.queries() > call.keys();
   return call.mask.defined() || band_may_miss || (seen.align_last && call.dropout_p > 0);
+}
+
+/// One query that sees all the keys that are filled, with no gradient.
+bool is_plain_decoding(const AttentionCall& call) {
+  const Visibility& seen = call.visibility;
+  return call.queries() == 1 && !call.mask.defined() && call.dropout_p == 0 && !seen.query_lengths.defined() &&
+         seen.keys_before == Visibility::all && (seen.keys_after == Visibility::all || seen.align_last) &&
+         !is_recorded({call.query, call.key, call.value}) && gpu::kernels() != "vendor";
 }
 
 /// A tensor that broadcasts with the scores, as [batch or 1, heads or 1, rows, columns].
@@ -239,6 +248,16 @@ Tensor fused_attention(const AttentionCall& call) {
     }
   }
 
+  const auto in_shape_of_call = [&](const Tensor& output) {
+    Shape shape = call.scores;
+    shape.back() = output.size(3);
+    return rank == 4 ? output : output.reshape(shape);
+  };
+  if (is_plain_decoding(call)) {
+    const Tensor output = attend_one_query(tensors[query], tensors[key], tensors[value], seen.key_lengths, call.scale);
+    if (output.defined()) return in_shape_of_call(output);
+  }
+
   const AttentionProblem problem = problem_of(call, tensors);
   if (!FusedAttention(problem, AttentionPass::forward, device).is_supported()) return {};
   if (problem.has(out_grad) && !FusedAttention(problem, AttentionPass::backward, device).is_supported()) return {};
@@ -252,17 +271,14 @@ Tensor fused_attention(const AttentionCall& call) {
   launch_pass(problem, AttentionPass::forward, tensors);
   if (const Tensor masked = fully_masked_queries(tensors, seen); masked.defined()) clear_masked_rows(tensors, masked);
 
-  Tensor output = autograd::record({.name = attention_op,
-                                    .inputs = {tensors[query], tensors[key], tensors[value], tensors[bias]},
-                                    .saved = TensorList(tensors.begin(), tensors.begin() + out_grad),
-                                    .once_differentiable = true},
-                                   tensors[out], [problem, is_padded = seen.has_lengths()](const auto& pass) {
-                                     return fused_gradients(pass, problem, is_padded);
-                                   });
-  if (rank == 4) return output;
-  Shape shape = call.scores;
-  shape.back() = output.size(3);
-  return output.reshape(shape);
+  const Tensor output = autograd::record({.name = attention_op,
+                                          .inputs = {tensors[query], tensors[key], tensors[value], tensors[bias]},
+                                          .saved = TensorList(tensors.begin(), tensors.begin() + out_grad),
+                                          .once_differentiable = true},
+                                         tensors[out], [problem, is_padded = seen.has_lengths()](const auto& pass) {
+                                           return fused_gradients(pass, problem, is_padded);
+                                         });
+  return in_shape_of_call(output);
 }
 
 const FusedAttentionRoute::Registration route(fused_attention_route, Tier::preferred, fused_attention);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reel/backend/portable/math.kernel.h"
+#include "reel/backend/cuda/terms.cuh"
 #include "reel/ops/window/lanes.kernel.h"
 
 namespace reel::detail {

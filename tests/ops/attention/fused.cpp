@@ -1,4 +1,6 @@
 // cuDNN's kernel in half precision, against the composition in float64.
+#include <algorithm>
+
 #include "reel/autograd/backward.h"
 #include "reel/autograd/grad_mode.h"
 #include "reel/ops/attention/attention.h"
@@ -49,7 +51,10 @@ void check(const std::vector<Case>& cases) {
     const auto want = results(inputs, one.options, float64, grad);
     const LaunchLog log;
     const auto got = results(inputs, one.options, one.dtype, grad);
-    CHECK_EQ(log.took("cudnn"), default_device().is_cuda());
+    const auto is_fused = [&](const LaunchLog::Entry& entry) {
+      return one.trains ? entry.route == "cudnn" : entry.name == "attention of one query";
+    };
+    CHECK_EQ(std::ranges::any_of(log.entries, is_fused), default_device().is_cuda());
     for (size_t i = 0; i < want.size(); ++i) {
       CAPTURE(i);
       CHECK_CLOSE(got[i], want[i], one.dtype == bfloat16 ? 1e-2 : 2e-3);
@@ -81,6 +86,24 @@ DEVICE_TEST("half-precision attention: lengths") {
          {"window past the end", shape, shape, {.is_causal = true, .window = 9, .key_lengths = lengths}},
          {"one query against a cache", {3, 2, 1, 64}, shape, cached, bfloat16, false},
          {"several queries against a cache", {3, 2, 70, 64}, shape, cached}});
+}
+
+DEVICE_TEST("half-precision attention: one query") {
+  const AttentionOptions grouped{.enable_gqa = true, .key_lengths = tensor({2500, 1, 0})};
+  check({{"a long cache", {3, 4, 1, 128}, {3, 2, 2500, 128}, grouped, float16, false},
+         {"no lengths", {1, 3, 1, 8}, {1, 3, 77, 8}, {}, bfloat16, false},
+         {"wide heads", {2, 1, 1, 256}, {2, 1, 1100, 256}, {.scale = 0.2}, bfloat16, false}});
+}
+
+GPU_TEST("half-precision attention: lengths that share kernels") {
+  std::vector<Case> cases;
+  for (const int64_t length : {40, 56, 24, 200, 136, 328, 37, 101, 15, 141, 203}) {
+    const Shape shape{2 + length % 3, 3, length, 32};
+    cases.push_back(
+        {fmt::format("masked, {}", length), shape, shape, {.attn_mask = rand({shape[0], 1, 1, length}).lt(0.8)}});
+    cases.push_back({fmt::format("causal, {}", length), shape, shape, {.is_causal = true}});
+  }
+  check(cases);
 }
 
 DEVICE_TEST("half-precision attention: masks") {

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "reel/backend/portable/math.kernel.h"
+
+// The terms that generated code computes in another way than the portable functions do.
+#ifdef __CUDACC_RTC__
+namespace reel::detail {
+
+/// Two floats rounded to a half type. The instruction for a pair has four times the throughput of that for one.
+template <class T>
+uint32_t rounded_pair(float low, float high) {
+  uint32_t pair;
+  if constexpr (__CUDA_ARCH__ < 800) {
+    pair = T(low).bits | uint32_t{T(high).bits} << 16;
+  } else if constexpr (same_type<T, BFloat16>) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+/// `value` as it would be after being stored as a Via.
+template <class Result, class Via, class T>
+Result rounded_as(T value) {
+  if constexpr (same_type<Via, BFloat16> && same_type<T, float>) {
+    return convert<Result>(bits_as<float>(rounded_pair<Via>(0, value)));
+  } else if constexpr (same_type<Via, Float16> && same_type<T, float>) {
+    return convert<Result>(bits_as<Via>(static_cast<uint16_t>(rounded_pair<Via>(value, 0))));
+  } else {
+    return convert<Result>(convert<Via>(value));
+  }
+}
+
+/// The reciprocal is within one unit in the last place. An exact division would make SiLU bound by arithmetic.
+inline float quick_sigmoid(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1 + math::exp(-x)));
+  return result;
+}
+
+}  // namespace reel::detail
+#endif

@@ -1,0 +1,106 @@
+#pragma once
+
+#include "reel/backend/cuda/map.cuh"
+#include "reel/backend/cuda/tile/product.kernel.h"
+
+namespace reel::detail::tile {
+
+/// The instructions of sm_90a that the tile kernel needs, but for wgmma itself, which is generated for each width.
+/// Shared memory is addressed by offsets.
+struct Hopper {
+  static int thread() { return threadIdx.x; }
+  /// The shuffle tells the compiler that a warp agrees on it.
+  static int warp() { return __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0); }
+  static int block() { return blockIdx.x; }
+  static int blocks() { return gridDim.x; }
+  static void sync_warp() { __syncwarp(); }
+  static void sync_block() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncthreads();
+  }
+  static bool is_elected() {
+    uint32_t chosen;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
+    return chosen != 0;
+  }
+  static void shed_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }
+  static void claim_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232;"); }
+
+  static uint32_t shared_memory() {
+    extern __shared__ char memory[];
+    return static_cast<uint32_t>(__cvta_generic_to_shared(memory));
+  }
+  /// Two neighbouring results, as elements of type T.
+  template <class T>
+  static void store_pair(uint32_t to, float first, float second) {
+    if constexpr (is_half_type<T>) {
+      asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(rounded_pair<T>(first, second)) : "memory");
+    } else {
+      asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(first), "f"(second) : "memory");
+    }
+  }
+  static Chunk load_chunk(uint32_t from) {
+    Chunk chunk;
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(chunk.word[0]), "=r"(chunk.word[1]), "=r"(chunk.word[2]), "=r"(chunk.word[3])
+                 : "r"(from)
+                 : "memory");
+    return chunk;
+  }
+
+  static void set_up(uint32_t barrier, uint32_t arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+  }
+  static void arrive(uint32_t barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+  }
+  static void arrive_expecting(uint32_t barrier, uint32_t bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+  }
+  /// Until the phase of that parity has ended. Each try sleeps for a while; a wait that has lasted for minutes traps.
+  static void wait(uint32_t barrier, uint32_t parity) {
+    asm volatile(
+        "{ .reg .pred p; .reg .u32 tries; mov.u32 tries, 0;\n"
+        "RETRY: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra PASSED;\n"
+        "add.u32 tries, tries, 1; setp.lt.u32 p, tries, 0x10000000; @p bra RETRY; trap;\n"
+        "PASSED: }" ::"r"(barrier),
+        "r"(parity)
+        : "memory");
+  }
+
+  static void copy_box(uint32_t to, const TensorMap& map, uint32_t barrier, int element, int tap, int line) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];" ::
+            "r"(to),
+        "l"(&map), "r"(barrier), "r"(element), "r"(tap), "r"(line)
+        : "memory");
+  }
+  /// One tap of the patches from that corner on.
+  static void copy_patches(uint32_t to, const TensorMap& map, uint32_t barrier, int channel, const Corner& corner,
+                           int across, int down) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+        "l"(&map), "r"(barrier), "r"(channel), "r"(corner.x), "r"(corner.y), "r"(corner.image),
+        "h"(static_cast<uint16_t>(across)), "h"(static_cast<uint16_t>(down))
+        : "memory");
+  }
+
+  static void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+  static void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+  template <int Pending>
+  static void await_products() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+  }
+  /// Keeps the compiler from moving a use of an accumulator across the products that write to it.
+  static void fence(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+};
+
+template <class Setup, class Epilogue>
+__global__ void __launch_bounds__(threads, 1)
+    tile_product(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
+                 const __grid_constant__ Problem problem) {
+  Block<Hopper, Setup, Epilogue>(problem).run(a, b);
+}
+
+}  // namespace reel::detail::tile

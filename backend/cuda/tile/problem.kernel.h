@@ -1,0 +1,75 @@
+#pragma once
+
+#include "reel/backend/cuda/store_ports.kernel.h"
+
+// What the host and the tile kernel agree on.
+namespace reel::detail::tile {
+
+/// Operands lie in shared memory as lines of this many bytes, in which the copy engine swizzles the 16-byte chunks.
+inline constexpr int line_bytes = 128;
+inline constexpr int chunk_bytes = 16;
+/// One warpgroup loads, and two multiply.
+inline constexpr int threads = 3 * 128;
+
+/// The part of the result that a block computes at a time.
+struct TileShape {
+  int bands;  ///< of 64 rows, for each warpgroup
+  int columns;
+  /// Each warpgroup has a tile of its own, so one stores while the other multiplies. Else they share a taller one.
+  bool takes_turns;
+
+  static constexpr int piece_bytes = 16 * line_bytes;  ///< of results, which a warp passes through shared memory
+
+  [[nodiscard]] constexpr int rows() const { return bands * (takes_turns ? 64 : 128); }
+  /// A transposed operand comes in blocks of 64 columns.
+  [[nodiscard]] constexpr int b_lines(bool is_transposed) const {
+    return is_transposed ? (columns + 63) / 64 * 64 : columns;
+  }
+  [[nodiscard]] constexpr int stage_bytes(bool is_transposed) const {
+    return (rows() + b_lines(is_transposed)) * line_bytes;
+  }
+  [[nodiscard]] constexpr int stages(bool is_transposed) const {
+    const int fitting = (most_shared_bytes - other_bytes) / stage_bytes(is_transposed);
+    return fitting < 8 ? fitting : 8;
+  }
+  [[nodiscard]] constexpr int shared_bytes(bool is_transposed) const {
+    return stages(is_transposed) * stage_bytes(is_transposed) + other_bytes;
+  }
+
+ private:
+  static constexpr int most_shared_bytes = 227 << 10;
+  static constexpr int other_bytes = 1024 + 8 * piece_bytes + 256;  ///< alignment, pieces and barriers
+};
+
+/// CUtensorMap: how the copy engine finds a box of a tensor.
+struct alignas(64) TensorMap {
+  uint64_t opaque[16];
+};
+
+/// One dimension of a convolution.
+struct Slide {
+  int32_t outputs = 1;
+  int32_t taps = 1;
+  int32_t stride = 1;
+  int32_t padding = 0;
+  int32_t dilation = 1;
+};
+
+/// result[rows, columns] = a[rows, taps * depth] @ b + bias. In a convolution a row of `a` is the patch of one pixel.
+struct Problem {
+  int32_t rows = 0;
+  int32_t columns = 0;
+  int32_t depth = 0;
+  int32_t flips_taps = 0;  ///< b's taps are taken in reverse, as the gradient of a convolution's input needs
+  Slide down{};
+  Slide across{};
+  const void* bias = nullptr;
+  StorePorts ports{};
+};
+
+/// 16 bytes of one row of the result.
+struct Chunk {
+  uint32_t word[4];
+};
+
+}  // namespace reel::detail::tile

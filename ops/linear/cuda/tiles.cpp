@@ -1,0 +1,90 @@
+#include <algorithm>
+
+#include "reel/backend/cuda/tile/plan.h"
+#include "reel/compiler/select/kernel.h"
+#include "reel/compiler/select/select.h"
+#include "reel/ops/linear/primitive.h"
+#include "reel/tensor/layout.h"
+#include "reel/tensor/settings.h"
+
+// A product with any elementwise store, on Hopper. Without a store cuBLASLt is as fast, and needs no compiling.
+namespace reel::detail {
+namespace {
+
+using enum MatrixProduct::Slot;
+
+/// Below this many results a store saves only its launch.
+constexpr int64_t least_results = 1 << 18;
+
+/// TF32 needs the depth of both operands to be contiguous, so a `b` that lies otherwise is transposed first.
+bool needs_transposing(const ProductShape& shape, DType dtype) { return dtype == float32 && !shape.b.transposed; }
+
+std::optional<tile::Job> job_for(const Node& node) {
+  const Uses operands = node.operands;
+  const DType dtype = operands[a].dtype();
+  const auto& product = node.core_as<MatrixProduct>();
+  if (!tile::is_supported() || !(is_half(dtype) || (dtype == float32 && gpu::is_tf32_allowed())) ||
+      operands[out].dtype() != dtype || product.alpha() != 1 || product.beta() != 0 || operands[row_sums].defined())
+    return {};
+  const ProductShape shape(operands);
+  const int64_t unit = tile::chunk_bytes / element_size(dtype);
+  const auto is_aligned = [&](size_t slot, int64_t leading) {
+    return !operands[slot].defined() || (operands[slot].alignment() == 16 && leading % unit == 0);
+  };
+  if (shape.batch != 1 || shape.a.transposed || shape.m * shape.n < least_results || shape.m < 64 ||
+      std::max({shape.m, shape.n, shape.k}) > 1 << 30 || !is_aligned(a, shape.a.leading) ||
+      !is_aligned(b, shape.b.leading) || !is_aligned(bias, 0) ||
+      (needs_transposing(shape, dtype) && shape.k % unit != 0))
+    return {};
+  std::optional<cuda::Epilogue> epilogue =
+      cuda::Epilogue::of(node, out, operands[out].shape().size() - 1, static_cast<int>(unit));
+  if (!epilogue) return {};
+
+  const bool has_column_lines = !shape.b.transposed && !needs_transposing(shape, dtype);
+  const int64_t leading = needs_transposing(shape, dtype) ? shape.k : shape.b.leading;
+  return tile::Job{
+      .dtype = dtype,
+      .problem = {.rows = static_cast<int32_t>(shape.m),
+                  .columns = static_cast<int32_t>(shape.n),
+                  .depth = static_cast<int32_t>(shape.k)},
+      .a_operand = a,
+      .a = tile::Lines{shape.m, shape.a.leading, shape.k},
+      .b_operand = b,
+      .b = has_column_lines ? tile::Lines{shape.k, leading, shape.n} : tile::Lines{shape.n, leading, shape.k},
+      .is_b_transposed = has_column_lines,
+      .bias_operand = operands[bias].defined() ? std::optional<size_t>(bias) : std::nullopt,
+      .epilogue = std::move(*epilogue)};
+}
+
+/// `product` after a copy of `b` into the workspace, with its depth contiguous.
+PlanPtr after_transposing(const Node& node, std::shared_ptr<const Plan> product) {
+  const ProductShape shape(node.operands);
+  const Port from{.buffer = b, .dtype = float32, .strides = port_strides({shape.k, shape.n}, {shape.b.leading, 1})};
+  const Port to{
+      .kind = Port::Kind::workspace, .dtype = float32, .strides = port_strides({shape.k, shape.n}, {1, shape.k})};
+  const std::shared_ptr<const Plan> transpose =
+      select_plan(Node::of(Region::copy({shape.k, shape.n}, from, to), node.device, {"transpose"}));
+  return make_plan("nvrtc", shape.k * shape.n * element_size(float32), [=, count = node.uses().size()](const Run& run) {
+    transpose->run(run);
+    SmallVector<void*, 16> data(run.data, run.data + count);
+    data[b] = run.workspace;
+    product->run({data.data(), run.arguments, nullptr, run.stream, run.guard});
+  });
+}
+
+PlanPtr build(const Node& node) {
+  const std::optional<tile::Job> job = job_for(node);
+  PlanPtr plan = job ? tile::prepare(*job, node) : nullptr;
+  if (!plan || !needs_transposing(ProductShape(node.operands), job->dtype)) return plan;
+  return after_transposing(node, std::move(plan));
+}
+
+const Register<MatrixProduct> kernel(
+    {.name = "tiles",
+     .platform = Platform::cuda,
+     .accepts = [](const Node& node) { return !node.stores.empty() && !node.stores[0].region.is_copy(); },
+     .accepts_stores = [](const Node& node) { return job_for(node).has_value(); },
+     .build = build});
+
+}  // namespace
+}  // namespace reel::detail

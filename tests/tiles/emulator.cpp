@@ -1,0 +1,169 @@
+#include "emulator.h"
+
+#include <atomic>
+#include <chrono>
+#include <cmath>
+#include <utility>
+
+namespace reel::testing {
+namespace {
+
+using namespace detail;
+using tile::line_bytes;
+using Task = std::function<void()>;
+
+struct Barrier {
+  uint32_t arrivals;
+  int64_t awaited;
+  int64_t bytes = 0;
+  uint32_t parity = 0;
+  std::vector<Task> copies{};  ///< done once someone waits for them
+};
+
+struct BlockState {
+  int number;
+  int count;
+  std::vector<std::byte> memory;
+  std::barrier<> all{tile::threads};
+  std::deque<std::barrier<>> warps{};
+  std::mutex mutex{};
+  std::condition_variable changed{};
+  std::map<uint32_t, Barrier> barriers{};
+
+  void change(Barrier& barrier, int64_t arrivals, int64_t bytes) {
+    barrier.awaited -= arrivals;
+    barrier.bytes += bytes;
+    if (barrier.awaited == 0 && barrier.bytes == 0) {
+      barrier.awaited = barrier.arrivals;
+      barrier.parity ^= 1;
+    }
+    changed.notify_all();
+  }
+};
+
+struct ThreadState {
+  int number;
+  std::vector<Task> open{};
+  std::deque<std::vector<Task>> committed{};
+};
+
+BlockState* this_block = nullptr;
+thread_local ThreadState* this_thread = nullptr;
+std::atomic<bool> failed = false;
+
+uint32_t swizzled(uint32_t address) { return address ^ (address / line_bytes % 8 * tile::chunk_bytes); }
+
+}  // namespace
+
+void Emulator::launch(int block_count, int shared_bytes, const std::function<void()>& kernel) {
+  failed = false;
+  for (int number = 0; number < block_count; ++number) {
+    BlockState state{number, block_count, std::vector(shared_memory() + shared_bytes, std::byte{0xff})};
+    for (int w = 0; w < tile::threads / 32; ++w) state.warps.emplace_back(32);
+    this_block = &state;
+    std::vector<std::jthread> threads;
+    for (int t = 0; t < tile::threads; ++t) {
+      threads.emplace_back([&kernel, t] {
+        ThreadState own{t};
+        this_thread = &own;
+        kernel();
+        this_thread = nullptr;
+      });
+    }
+    threads.clear();
+    this_block = nullptr;
+  }
+}
+
+bool Emulator::has_failed() { return failed; }
+int Emulator::thread() { return this_thread->number; }
+int Emulator::block() { return this_block->number; }
+int Emulator::blocks() { return this_block->count; }
+void Emulator::sync_warp() { this_block->warps[warp()].arrive_and_wait(); }
+void Emulator::sync_block() { this_block->all.arrive_and_wait(); }
+
+std::byte* Emulator::shared(uint32_t address, size_t bytes) {
+  const bool is_valid = address % bytes == 0 && address + bytes <= this_block->memory.size();
+  if (!is_valid) failed = true;
+  return this_block->memory.data() + (is_valid ? address : 0);
+}
+
+tile::Chunk Emulator::load_chunk(uint32_t from) {
+  tile::Chunk chunk{};
+  std::memcpy(&chunk, shared(from, sizeof(chunk)), sizeof(chunk));
+  return chunk;
+}
+
+void Emulator::set_up(uint32_t barrier, uint32_t arrivals) {
+  shared(barrier, sizeof(uint64_t));
+  this_block->barriers[barrier] = {arrivals, arrivals};
+}
+
+void Emulator::arrive_expecting(uint32_t barrier, uint32_t bytes) {
+  const std::scoped_lock lock(this_block->mutex);
+  this_block->change(this_block->barriers.at(barrier), 1, bytes);
+}
+
+void Emulator::wait(uint32_t barrier, uint32_t parity) {
+  std::unique_lock lock(this_block->mutex);
+  Barrier& state = this_block->barriers.at(barrier);
+  const auto has_passed = [&] {
+    for (const Task& copy : state.parity == parity ? std::exchange(state.copies, {}) : std::vector<Task>()) copy();
+    return state.parity != parity || failed;
+  };
+  if (!this_block->changed.wait_for(lock, std::chrono::seconds(60), has_passed)) failed = true;
+}
+
+void Emulator::copy(uint32_t to, const EmulatedMap& map, uint32_t barrier, const std::array<int, 6>& coordinates) {
+  const std::scoped_lock lock(this_block->mutex);
+  if (to % 1024 != 0 || map.box_lines > 256) failed = true;
+  const int bytes = map.box_lines * line_bytes;
+  for (int byte = 0; byte < bytes; byte += 4) std::memset(shared(to + byte, 4), 0xff, 4);
+  Barrier& state = this_block->barriers.at(barrier);
+  state.copies.emplace_back([=, &map, &state] {
+    for (int byte = 0; byte < bytes; byte += element_bytes) {
+      const float value = map.at(coordinates, byte / line_bytes, byte % line_bytes / element_bytes);
+      const BFloat16 half(value);
+      std::memcpy(shared(swizzled(to + byte), element_bytes),
+                  element_bytes == 2 ? static_cast<const void*>(&half) : &value, element_bytes);
+    }
+    this_block->change(state, 0, -bytes);
+  });
+  this_block->changed.notify_all();
+}
+
+float Emulator::element(uint64_t descriptor, bool is_transposed, int line, int depth) {
+  const auto field = [&](int first_bit) { return static_cast<uint32_t>(descriptor >> first_bit & 0x3fff) * 16; };
+  if (descriptor >> 62 != 1) failed = true;
+  const uint32_t offset = is_transposed
+                              ? line / 64 * field(16) + line % 64 * 2 + depth / 8 * field(32) + depth % 8 * line_bytes
+                              : line / 8 * field(32) + line % 8 * line_bytes + depth * element_bytes;
+  uint32_t bits = 0;
+  std::memcpy(&bits, shared(swizzled(field(0) + offset), element_bytes), element_bytes);
+  return bits_as<float>(element_bytes == 2 ? bits << 16 : bits);
+}
+
+void Emulator::multiply(float* sums, int columns, uint64_t a, uint64_t b, bool is_b_transposed) {
+  this_thread->open.emplace_back([=] {
+    const int lane = thread() % 32;
+    for (int depth = 0; depth < 32 / element_bytes; ++depth) {
+      const int row = warp() % 4 * 16 + lane / 4;
+      const float own[] = {element(a, false, row, depth), element(a, false, row + 8, depth)};
+      for (int i = 0; i < columns / 4; ++i) {
+        const float other = element(b, is_b_transposed, i / 2 * 8 + lane % 4 * 2 + i % 2, depth);
+        for (int half = 0; half < 2; ++half) sums[i / 2 * 4 + 2 * half + i % 2] += own[half] * other;
+      }
+    }
+  });
+}
+
+void Emulator::commit_products() { this_thread->committed.push_back(std::exchange(this_thread->open, {})); }
+
+void Emulator::finish_products(size_t pending) {
+  for (auto& groups = this_thread->committed; groups.size() > pending; groups.pop_front()) {
+    for (const Task& product : groups.front()) product();
+  }
+  sync_warp();
+}
+
+}  // namespace reel::testing

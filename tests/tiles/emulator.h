@@ -1,0 +1,83 @@
+#pragma once
+
+#include <barrier>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "reel/backend/cuda/tile/product.kernel.h"
+
+// Hopper's instructions as the PTX manual describes them, for one block at a time, with a thread for each of its
+// threads. Copies and products happen as late as the manual allows, and memory that is being copied to holds NaN
+// meanwhile, so a missing wait gives a wrong result.
+namespace reel::testing {
+
+/// What a tensor map describes.
+struct EmulatedMap {
+  int box_lines;
+  /// An element of line `line` of a box with these coordinates.
+  std::function<float(const std::array<int, 6>& coordinates, int line, int element)> at;
+};
+
+class Emulator {
+ public:
+  /// Runs `kernel` on all threads of each block.
+  static void launch(int block_count, int shared_bytes, const std::function<void()>& kernel);
+  /// Whether a wait has timed out, or an instruction was misused.
+  static bool has_failed();
+
+  static int thread();
+  static int warp() { return thread() / 32; }
+  static int block();
+  static int blocks();
+  static void sync_warp();
+  static void sync_block();
+  static bool is_elected() { return thread() % 32 == 0; }
+  static void shed_registers() {}
+  static void claim_registers() {}
+
+  static uint32_t shared_memory() { return 16; }
+  template <class T>
+  static void store_pair(uint32_t to, float first, float second) {
+    const T pair[] = {T(first), T(second)};
+    std::memcpy(shared(to, sizeof(pair)), pair, sizeof(pair));
+  }
+  static detail::tile::Chunk load_chunk(uint32_t from);
+
+  static void set_up(uint32_t barrier, uint32_t arrivals);
+  static void arrive(uint32_t barrier) { arrive_expecting(barrier, 0); }
+  static void arrive_expecting(uint32_t barrier, uint32_t bytes);
+  static void wait(uint32_t barrier, uint32_t parity);
+
+  static void copy_box(uint32_t to, const EmulatedMap& map, uint32_t barrier, int element, int tap, int line) {
+    copy(to, map, barrier, {element, tap, line});
+  }
+  static void copy_patches(uint32_t to, const EmulatedMap& map, uint32_t barrier, int channel,
+                           const detail::tile::Corner& corner, int across, int down) {
+    copy(to, map, barrier, {channel, corner.x, corner.y, corner.image, across, down});
+  }
+
+  static void begin_products() {}
+  static void multiply(float* sums, int columns, uint64_t a, uint64_t b, bool is_b_transposed);
+  static void commit_products();
+  template <int Pending>
+  static void await_products() {
+    finish_products(Pending);
+  }
+  static void fence(float& /*sum*/) {}
+
+  /// 2 for bfloat16, 4 for TF32.
+  static inline int element_bytes = 2;
+
+ private:
+  static std::byte* shared(uint32_t address, size_t bytes);
+  static float element(uint64_t descriptor, bool is_transposed, int line, int depth);
+  static void copy(uint32_t to, const EmulatedMap& map, uint32_t barrier, const std::array<int, 6>& coordinates);
+  static void finish_products(size_t pending);
+};
+
+}  // namespace reel::testing
