@@ -4,8 +4,10 @@
 
 #include "reel/autograd/anomaly_check.h"
 #include "reel/autograd/broadcast.h"
+#include "reel/autograd/complex.h"
 #include "reel/autograd/derivative.h"
 #include "reel/autograd/views.h"
+#include "reel/compiler/expr/complex.h"
 #include "reel/compiler/expr/copy.h"
 #include "reel/compiler/expr/evaluate.h"
 
@@ -193,9 +195,42 @@ class Application {
   const Derivative* derivative_ = nullptr;
 };
 
+/// Records the formula over real and imaginary parts, between a split of the inputs and a join of the results.
+TensorList record_by_parts(TensorList results, const Formula& formula, const Inputs& inputs, const Evaluation& how) {
+  const auto has_gradient = [](const Tensor& result) { return is_differentiable(result.dtype()); };
+  if (!is_recorded(inputs) || std::none_of(results.begin(), results.end(), has_gradient)) return results;
+  const RealForm form(formula, inputs, results, how, split_complex);
+  const TensorList parts = record_formula(form.results, form.formula(), form.inputs, form.how);
+  const Tensor* part = parts.begin();
+  for (Tensor& result : results) {
+    const size_t count = result.is_complex() ? 2 : 1;
+    result = count == 2 ? record_join(result, part[0], part[1]) : *part;
+    part += count;
+  }
+  return results;
+}
+
+/// A recorded write of complex numbers is computed apart, and then copied.
+Tensor apply_and_copy(const Tensor& target, const Formula& formula, const Inputs& inputs, const Evaluation& how) {
+  Inputs apart = inputs;
+  TensorList copies;
+  copies.reserve(inputs.size());
+  for (Input& input : apart) {
+    if (!is_tensor(input) || !share_storage(*input.tensor, target)) continue;
+    copies.push_back(converted(*input.tensor, input.tensor->dtype(), input.tensor->device()));
+    input.tensor = &copies.back();
+  }
+  const Tensor value = apply(formula, apart, how);
+  copy_into(target, value);
+  record_in_place({.name = formula.name(), .inputs = {value}}, target,
+                  [](const Backward& step) { return Grads{step.grad()}; });
+  return target;
+}
+
 }  // namespace
 
 TensorList record_formula(TensorList results, const Formula& formula, const Inputs& inputs, const Evaluation& how) {
+  if (meets_complex(inputs, how)) return record_by_parts(std::move(results), formula, inputs, how);
   AnomalyCheck anomalies(formula.name());
   anomalies.note_given(inputs);
   anomalies.check_results(results);
@@ -212,6 +247,9 @@ TensorList apply_all(const Formula& formula, const Inputs& inputs, const Evaluat
 
 Tensor apply_in_place(const Tensor& target, const Formula& formula, const Inputs& inputs, const Evaluation& how) {
   check_writable(formula.name(), target, is_recorded(inputs));
+  if (target.is_complex() && is_grad_enabled() && (is_recorded(inputs) || target.requires_grad())) {
+    return apply_and_copy(target, formula, inputs, how);
+  }
   AnomalyCheck anomalies(formula.name());
   anomalies.note_given(inputs);
   const auto write = [&] {

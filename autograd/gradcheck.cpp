@@ -43,6 +43,8 @@ class JacobianCheck {
     const GradMode recording(true);
     const TensorList outputs = call(inputs_);
     for (size_t o = 0; o < outputs.size(); ++o) {
+      if (outputs[o].defined() && outputs[o].is_complex())
+        detail::fail(op_, "output {} is complex; return its view_as_real", o);
       if (is_real(outputs[o])) add_rows(o, outputs[o]);
     }
     for (size_t v = 0; v < variables_.size(); ++v) compare_columns(v);

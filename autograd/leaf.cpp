@@ -80,7 +80,8 @@ void Leaf::accumulate(Tensor addend) {
 void replace_data(const Tensor& tensor, const Tensor& data) {
   if (!tensor.is_leaf())
     fail("to", "only a leaf can be converted in place, but an op produced this tensor {}", tensor.shape());
-  if (tensor.requires_grad()) check_floating("to", "the new value of a tensor that requires a gradient", data);
+  if (tensor.requires_grad() && !data.is_complex())
+    check_floating("to", "the new value of a tensor that requires a gradient", data);
   invalidate_recordings();
   TensorImpl& impl = tensor.impl();
   impl.storage = data.impl().storage;
@@ -106,7 +107,7 @@ Tensor Tensor::requires_grad_(bool required) const {
   if (required == requires_grad()) return *this;
   if (!is_leaf())
     detail::fail("requires_grad_", "an op produced this tensor {}; use detach() to leave its history behind", shape());
-  detail::check_floating("requires_grad_", "a tensor that requires a gradient", *this);
+  if (!is_complex()) detail::check_floating("requires_grad_", "a tensor that requires a gradient", *this);
   detail::Leaf& leaf = detail::holder_for(*this);
   leaf.is_collecting = required;
   impl().base = {};

@@ -20,7 +20,7 @@ Entry::Saved save(const Tensor& tensor, std::span<const Tensor> results) {
       std::find_if(results.begin(), results.end(), [&](const Tensor& other) { return other.is_same(tensor); });
   if (result == results.end()) {
     saved.edge = edge_of(tensor);
-  } else if (tensor.is_floating_point()) {
+  } else if (is_differentiable(tensor.dtype())) {
     saved.output = static_cast<int>(result - results.begin());
   }
   return saved;
@@ -54,7 +54,7 @@ void record_results(const autograd::Op& op, std::span<Tensor> results, autograd:
   const Ref<Entry> entry = make_entry(op, results, std::move(backward));
   entry->is_reusable = are_views && op.saved.empty();
   for (uint32_t i = 0; i < results.size(); ++i) {
-    if (results[i].defined() && results[i].is_floating_point()) set_edge(results[i].impl(), {entry.get(), i});
+    if (results[i].defined() && is_differentiable(results[i].dtype())) set_edge(results[i].impl(), {entry.get(), i});
   }
 }
 

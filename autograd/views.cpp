@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "reel/autograd/apply.h"
+#include "reel/autograd/complex.h"
 #include "reel/autograd/node.h"
+#include "reel/compiler/expr/complex.h"
 #include "reel/compiler/expr/copy.h"
 #include "reel/tensor/checks.h"
 
@@ -163,6 +165,10 @@ void renew_view_history(TensorImpl& view) {
     return;
   }
   const GradMode recording(true);
+  if (view.layout.dtype != view.base->layout.dtype) {  // One is complex, and the other its pairs of reals.
+    const Tensor pairs = strided_view("view", as_real(Tensor(view.base)), real_layout(view.layout));
+    return set_edge(view, edge_of(is_complex(view.layout.dtype) ? as_complex(pairs) : pairs));
+  }
   const Tensor results[] = {Tensor(&view)};
   const Ref<Entry> entry = make_entry({.name = "view", .inputs = {Tensor(view.base)}}, results,
                                       ViewBackward{{view.base->layout, view.layout}});
@@ -192,7 +198,7 @@ void check_writable(std::string_view op, const Tensor& target, bool sources_requ
   check_defined(op, "the target", target);
   check_no_self_overlap(op, target);
   if (!is_grad_enabled()) return;
-  const bool is_recorded = target.requires_grad() || (sources_require_grad && target.is_floating_point());
+  const bool is_recorded = target.requires_grad() || (sources_require_grad && is_differentiable(target.dtype()));
   const TensorImpl& impl = target.impl();
   const TensorImpl& root = impl.base ? *impl.base : impl;
   if (root.edge.node && node_of(root.edge)->is_leaf) {
@@ -209,7 +215,7 @@ void check_writable(std::string_view op, const Tensor& target, bool sources_requ
 }
 
 void record_in_place(const autograd::Op& op, const Tensor& target, autograd::BackwardFunction backward) {
-  if (!is_grad_enabled() || !target.is_floating_point()) return;
+  if (!is_grad_enabled() || !is_differentiable(target.dtype())) return;
   const bool had_history = target.requires_grad();
   const Ref<Entry> entry = make_entry(op, std::span(&target, 1), std::move(backward));
   if (!entry && !had_history) return;
@@ -223,11 +229,16 @@ void record_in_place(const autograd::Op& op, const Tensor& target, autograd::Bac
     set_edge(impl, value.impl().edge);
     return;
   }
-  const Ref<Entry> write = make_entry({.name = op.name, .inputs = {whole, value}}, std::span(&whole, 1),
-                                      [placement = Placement(layout_of(whole), impl.layout)](const Backward& step) {
-                                        return write_backward(step, placement);
-                                      });
-  set_edge(whole.impl(), {write.get()});
+  // If only one of the two is complex, both are seen as reals.
+  const bool is_mixed = whole.dtype() != target.dtype();
+  const Tensor outer = is_mixed ? as_real(whole) : whole;
+  const Tensor inner = is_mixed ? as_real(value) : value;
+  const Ref<Entry> write = make_entry({.name = op.name, .inputs = {outer, inner}}, std::span(&outer, 1),
+                                      [placement = Placement(layout_of(outer), layout_of(inner))](
+                                          const Backward& step) { return write_backward(step, placement); });
+  const Tensor written = outer.detach();
+  written.impl().edge = {write.get()};
+  set_edge(whole.impl(), edge_of(is_mixed && whole.is_complex() ? as_complex(written) : written));
 }
 
 }  // namespace reel::detail

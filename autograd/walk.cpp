@@ -6,6 +6,7 @@
 #include "reel/autograd/anomaly_check.h"
 #include "reel/autograd/apply.h"
 #include "reel/autograd/backward.h"
+#include "reel/autograd/complex.h"
 #include "reel/autograd/copy_backward.h"
 #include "reel/autograd/listener.h"
 #include "reel/autograd/region.h"
@@ -27,6 +28,7 @@ using autograd::Grads;
 /// `gradient` in the form that `entry`'s input needs.
 Tensor fit(Tensor gradient, const Entry& entry, size_t input) {
   const Form& form = entry.inputs[input].form;
+  if (gradient.is_complex() && !is_complex(form.dtype)) gradient = split_complex(gradient)[0];
   if (gradient.shape() != form.shape) {
     if (!broadcasts_to(form.shape, gradient.shape())) {
       fail(entry.name, "its backward function gave a gradient {} for input {}, which has shape {}", gradient.shape(),
@@ -210,6 +212,8 @@ class Walk {
       check_shape_is(op_, "the gradient", gradient, root.shape());
       check_same_device(op_, {{"the output", root}, {"its gradient", gradient}});
       if (gradient.dtype() != root.dtype()) gradient = converted(gradient, root.dtype(), root.device());
+    } else if (root.is_complex()) {
+      fail(op_, "a complex tensor needs a gradient to start from; pass one, or make a real loss with abs() or real()");
     } else if (root.numel() == 1) {
       gradient = allocate_like(root);
       fill_with(gradient, 1);

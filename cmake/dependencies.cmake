@@ -16,9 +16,10 @@ find_library(REEL_OPENBLAS_LIBRARY openblas REQUIRED)
 find_path(REEL_LIBZIP_INCLUDE_DIR zip.h REQUIRED)
 find_library(REEL_LIBZIP_LIBRARY zip REQUIRED)
 find_path(REEL_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+find_path(REEL_KISSFFT_INCLUDE_DIR kissfft/kissfft.hh REQUIRED) # only its C++ header is used
 
 target_include_directories(reel SYSTEM PRIVATE ${REEL_OPENBLAS_INCLUDE_DIR} ${REEL_LIBZIP_INCLUDE_DIR}
-                                               ${REEL_DLPACK_INCLUDE_DIR})
+                                               ${REEL_DLPACK_INCLUDE_DIR} ${REEL_KISSFFT_INCLUDE_DIR})
 target_link_libraries(reel PUBLIC fmt::fmt
                       PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS} ${REEL_OPENBLAS_LIBRARY} ZLIB::ZLIB
                               PNG::PNG JPEG::JPEG $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ${REEL_LIBZIP_LIBRARY})

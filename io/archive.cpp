@@ -26,6 +26,10 @@ void widen(std::byte* data, int64_t count) {
 
 void decode_in_place(std::byte* data, int64_t count, Encoding encoding) {
   const int64_t width = encoding.bytes();
+  if (is_complex(encoding.dtype)) {
+    encoding.dtype = real_dtype(encoding.dtype);
+    return decode_in_place(data, 2 * count, encoding);
+  }
   if (encoding.big_endian && width > 1) {
     for (int64_t i = 0; i < count; ++i) std::reverse(data + i * width, data + (i + 1) * width);
   }
@@ -49,7 +53,8 @@ Tensor read_span(const StoredTensor& stored) {
 }  // namespace
 
 Encoding encoding_named(std::string_view name) {
-  for (const DType dtype : {bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64}) {
+  for (const DType dtype :
+       {bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64, complex64, complex128}) {
     if (name == to_string(dtype)) return {dtype};
   }
   if (name == "uint16" || name == "uint32") return {name == "uint16" ? int32 : int64, true};

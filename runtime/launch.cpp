@@ -132,6 +132,7 @@ void throw_if_flagged(volatile IndexFault& fault) {
   const int64_t index = fault.index;
   const int64_t size = fault.size;
   fault.op = nullptr;
+  if (size == -2) throw Error(fmt::format("{}: item {} of the batch", op, index));  // A failed require_each().
   if (size < 0) throw Error(op);  // A failed require(): the launch's name is the message.
   fail(op, "index {} is out of range for size {}", index, size);
 }

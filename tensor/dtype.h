@@ -9,22 +9,35 @@
 namespace reel {
 
 /// The type of a tensor's elements.
-enum class DType : uint8_t { bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64 };
+enum class DType : uint8_t {
+  bool_,
+  uint8,
+  int8,
+  int16,
+  int32,
+  int64,
+  float16,
+  bfloat16,
+  float32,
+  float64,
+  complex64,
+  complex128
+};
 using enum DType;
 
 namespace detail {
 
 /// In the order of promotion.
-enum class NumberKind : uint8_t { boolean, integer, real };
+enum class NumberKind : uint8_t { boolean, integer, real, complex };
 
 struct DTypeInfo {
   const char* name;
-  const char* cpp_type;  ///< as kernel source spells it
+  const char* cpp_type;  ///< as kernel source spells it; no kernel sees a complex type
   int bytes;
   NumberKind kind;
   bool is_signed;
   int digits;         ///< binary digits of precision, as in std::numeric_limits
-  int exponent_bits;  ///< 0 unless it is real
+  int exponent_bits;  ///< 0 for bool and integers
   DType math;         ///< the type in which arithmetic on it is done
 };
 
@@ -40,6 +53,8 @@ inline constexpr DTypeInfo dtype_table[] = {
     {"bfloat16", "BFloat16", 2, NumberKind::real, true, 8, 8, float32},
     {"float32", "float", 4, NumberKind::real, true, 24, 8, float32},
     {"float64", "double", 8, NumberKind::real, true, 53, 11, float64},
+    {"complex64", "", 8, NumberKind::complex, true, 24, 8, complex64},
+    {"complex128", "", 16, NumberKind::complex, true, 53, 11, complex128},
 };
 
 constexpr const DTypeInfo& info_of(DType dtype) { return dtype_table[static_cast<int>(dtype)]; }
@@ -59,10 +74,15 @@ constexpr bool can_represent(const DTypeInfo& wide, const DTypeInfo& narrow) {
   return detail::info_of(dtype).kind == detail::NumberKind::real;
 }
 
+[[nodiscard]] constexpr bool is_complex(DType dtype) {
+  return detail::info_of(dtype).kind == detail::NumberKind::complex;
+}
+
 /// The smallest type that holds both, by PyTorch's rules.
 [[nodiscard]] constexpr DType promote_types(DType a, DType b) {
   const detail::DTypeInfo& first = detail::info_of(a);
   const detail::DTypeInfo& second = detail::info_of(b);
+  if ((a == float64 && b == complex64) || (a == complex64 && b == float64)) return complex128;
   if (a == b || first.kind != second.kind) return first.kind > second.kind ? a : b;
   const detail::DTypeInfo* both = detail::dtype_table;
   while (both->kind != first.kind || !can_represent(*both, first) || !can_represent(*both, second)) ++both;
@@ -78,6 +98,14 @@ constexpr bool is_half(DType dtype) { return is_floating_point(dtype) && element
 
 /// The type in which arithmetic on `dtype` is done: float32 for the half types, int64 for all integers.
 constexpr DType math_dtype(DType dtype) { return info_of(dtype).math; }
+
+/// Whether tensors of this type can have gradients.
+constexpr bool is_differentiable(DType dtype) { return is_floating_point(dtype) || is_complex(dtype); }
+
+/// The type of a complex type's parts. Other types pass.
+constexpr DType real_dtype(DType dtype) { return dtype == complex64 ? float32 : dtype == complex128 ? float64 : dtype; }
+/// The smallest complex type that holds `dtype`.
+constexpr DType complex_dtype(DType dtype) { return promote_types(dtype, complex64); }
 
 struct Float16;
 struct BFloat16;

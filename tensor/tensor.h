@@ -57,6 +57,7 @@ class Tensor {
   [[nodiscard]] int64_t element_size() const { return reel::element_size(dtype()); }
   [[nodiscard]] int64_t nbytes() const { return numel() * element_size(); }
   [[nodiscard]] bool is_floating_point() const { return reel::is_floating_point(dtype()); }
+  [[nodiscard]] bool is_complex() const { return reel::is_complex(dtype()); }
   [[nodiscard]] bool is_cuda() const { return device().is_cuda(); }
   [[nodiscard]] bool is_contiguous(MemoryFormat format = contiguous_format) const;
   /// The dtype and device, for a new tensor beside this one.
@@ -389,6 +390,12 @@ class Tensor {
   [[nodiscard]] ValuesAndIndices cummin(int64_t dim) const;
   [[nodiscard]] Tensor softmax(int64_t dim, const DTypeOptions& options = {}) const;
   [[nodiscard]] Tensor log_softmax(int64_t dim, const DTypeOptions& options = {}) const;
+
+  // Complex numbers (ops/complex).
+  [[nodiscard]] Tensor conj() const;
+  [[nodiscard]] Tensor angle() const;
+  /// The conjugate of mT().
+  [[nodiscard]] Tensor mH() const;
 
   // Matrix products (ops/linear).
   [[nodiscard]] Tensor matmul(const Tensor& other) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "reel/compiler/expr/complex.h"
 #include "reel/compiler/expr/copy.h"
 #include "reel/compiler/expr/formula_call.h"
 #include "reel/runtime/cpu_scalar.h"
@@ -125,7 +126,8 @@ DType promoted_dtype(const Inputs& inputs) {
   }
   std::optional<DType> result;
   for (const std::optional<DType>& rank : ranks) {
-    if (rank && (!result || info_of(*rank).kind > info_of(*result).kind)) result = rank;
+    if (!rank || (result && info_of(*rank).kind <= info_of(*result).kind)) continue;
+    result = result && is_floating_point(*result) ? complex_dtype(*result) : *rank;
   }
   return result.value_or(float32);
 }
@@ -146,11 +148,12 @@ TensorList evaluate_all(const Formula& formula, const Inputs& inputs, const Eval
     results.push_back(output.per == Per::row ? allocate(row_shape(call.shape, call.over), dtype, device)
                                              : allocate(call.shape, strides, dtype, device));
   }
-  run(call, inputs, results, device);
+  if (!evaluate_by_parts(results, formula, inputs, how)) run(call, inputs, results, device);
   return results;
 }
 
 void evaluate_into(const TensorList& targets, const Formula& formula, const Inputs& inputs, const Evaluation& how) {
+  if (evaluate_by_parts(targets, formula, inputs, how)) return;
   FormulaCall call = describe_call(formula, inputs, how);
   if (targets.size() != formula.state()->graph.outputs.size()) {
     fail(call.name(), "the formula has {} outputs, but was given {} targets", formula.state()->graph.outputs.size(),

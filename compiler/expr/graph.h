@@ -141,6 +141,9 @@ class Tracing {
   Graph* previous_;
 };
 
+/// Adds `term` to the graph that is being traced.
+Value add_term(const Term& term);
+
 struct FormulaState {
   FormulaState(const char* formula_name, size_t input_count, Graph traced);
 
@@ -154,6 +157,10 @@ struct FormulaState {
   /// For autograd/, which keeps what it has derived here.
   std::once_flag derived_once;
   std::shared_ptr<void> derived;
+
+  /// The formula over real and imaginary parts, by which of its inputs and outputs are complex.
+  std::mutex real_forms_mutex;
+  std::map<std::vector<bool>, std::shared_ptr<FormulaState>> real_forms;
 };
 
 /// In a typed graph, the type that `term` must have, given its operands. Nothing if the function does not take those.

@@ -130,6 +130,8 @@ Value cast(Value x, DType dtype) {
 
 namespace detail {
 
+Value add_term(const Term& term) { return add(term); }
+
 Value sum_of(Value x) { return call(Op::sum_of, x); }
 Value prod_of(Value x) { return call(Op::prod_of, x); }
 Value max_of(Value x) { return call(Op::max_of, x); }

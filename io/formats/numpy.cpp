@@ -134,7 +134,11 @@ class HeaderParser {
 std::string npy_header(const Tensor& tensor) {
   const DType dtype = tensor.dtype();
   if (dtype == bfloat16) refuse("NumPy has no bfloat16; convert the tensor to float32, or save it as .safetensors");
-  const char kind = dtype == bool_ ? 'b' : dtype == uint8 ? 'u' : is_floating_point(dtype) ? 'f' : 'i';
+  const char kind = dtype == bool_             ? 'b'
+                    : dtype == uint8           ? 'u'
+                    : is_floating_point(dtype) ? 'f'
+                    : is_complex(dtype)        ? 'c'
+                                               : 'i';
   std::string sizes;
   for (const int64_t size : tensor.shape()) sizes += fmt::format("{}, ", size);
   std::string text = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({}), }}",

@@ -139,6 +139,10 @@ void scan_shard_index(Source& source, const std::string& folder, Archive& archiv
 
 void write_safetensors(AtomicFile& file, const StateDict& tensors, io::Metadata metadata) {
   if (tensors.contains(metadata_key)) refuse("safetensors keeps the name '{}' for itself", metadata_key);
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.dtype() == complex128)
+      refuse("safetensors has no complex128; save '{}' as .npz, or its view_as_real", name);
+  }
   metadata.try_emplace("format", "pt");  // without it transformers turns the file down
 
   // Wide elements go first, so that each tensor is aligned for readers that map the file.

@@ -27,10 +27,19 @@ bool rebuilds_tensor(std::string_view name) {
 }
 
 Encoding storage_encoding(std::string_view type) {
-  constexpr std::pair<std::string_view, std::string_view> names[] = {
-      {"Bool", "bool"},     {"Byte", "uint8"},     {"Char", "int8"},    {"Short", "int16"},
-      {"Int", "int32"},     {"Long", "int64"},     {"Half", "float16"}, {"BFloat16", "bfloat16"},
-      {"Float", "float32"}, {"Double", "float64"}, {"Untyped", "uint8"}};
+  constexpr std::pair<std::string_view, std::string_view> names[] = {{"Bool", "bool"},
+                                                                     {"Byte", "uint8"},
+                                                                     {"Char", "int8"},
+                                                                     {"Short", "int16"},
+                                                                     {"Int", "int32"},
+                                                                     {"Long", "int64"},
+                                                                     {"Half", "float16"},
+                                                                     {"BFloat16", "bfloat16"},
+                                                                     {"Float", "float32"},
+                                                                     {"Double", "float64"},
+                                                                     {"Untyped", "uint8"},
+                                                                     {"ComplexFloat", "complex64"},
+                                                                     {"ComplexDouble", "complex128"}};
   for (const auto& [prefix, name] : names) {
     if (last_part(type) == std::string(prefix) + "Storage") return encoding_named(name);
   }
@@ -242,7 +251,8 @@ class Flattener {
     Encoding encoding = has_dtype ? encoding_named(last_part(arguments.at(6).text)) : storage_encoding(storage.type);
     encoding.big_endian = container_.big_endian;
     if (const size_t flags = has_dtype ? 7 : 6; arguments.items.size() > flags && !arguments.at(flags).items.empty()) {
-      refuse_type("lazily negated or conjugated views are unsupported; call resolve_neg() before saving");
+      refuse_type(
+          "lazily negated or conjugated views are unsupported; call resolve_neg() or resolve_conj() before saving");
     }
 
     const int64_t offset = arguments.at(1).as_integer();

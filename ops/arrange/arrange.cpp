@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "reel/autograd/apply.h"
+#include "reel/autograd/complex.h"
 #include "reel/autograd/views.h"
 #include "reel/backend/portable/launch.h"
 #include "reel/compiler/expr/copy.h"
@@ -197,6 +198,7 @@ Tensor flip(const Tensor& input, const Dims& dims) {
   check_defined("flip", "input", input);
   const Dims chosen = wrap_dims("flip", dims, input.dim());
   if (input.numel() <= 1 || chosen.empty()) return input.clone();
+  if (input.is_complex()) return as_complex(flip(as_real(input), chosen));
 
   const Reversal reversal = merged_for_flip(input, chosen);
   Tensor result = allocate(input.shape(), input.dtype(), input.device());
@@ -262,7 +264,7 @@ Tensor diag(const Tensor& input, const TriangleOptions& options) {
 
 Tensor trace(const Tensor& input) {
   check_rank("trace", "input", input, 2);
-  return input.diagonal().sum({.dtype = input.is_floating_point() ? input.dtype() : int64});
+  return input.diagonal().sum({.dtype = is_differentiable(input.dtype()) ? input.dtype() : int64});
 }
 
 Tensor Tensor::repeat_interleave(const TensorOrScalar& repeats, const RepeatInterleaveOptions& options) const {

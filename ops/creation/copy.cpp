@@ -17,7 +17,7 @@ namespace {
 
 Tensor copied(std::string_view op, const Tensor& source, Tensor result) {
   copy_into(result, source);
-  if (!result.is_floating_point() || !is_recorded({source})) return result;
+  if (!is_differentiable(result.dtype()) || !is_recorded({source})) return result;
   return autograd::record({.name = op, .inputs = {source}}, std::move(result), CopyBackward());
 }
 
@@ -96,7 +96,7 @@ Tensor Tensor::copy_(const Tensor& source) const& {
   if (!broadcasts_to(source.shape(), shape())) {
     fail("copy_", "source {} does not broadcast to the target's shape {}", source.shape(), shape());
   }
-  const bool differentiable = is_floating_point();
+  const bool differentiable = is_differentiable(dtype());
   check_writable("copy_", *this, differentiable && source.requires_grad());
   copy_into(*this, source);
   if (differentiable && is_recorded({source, *this})) {

@@ -10,7 +10,7 @@ namespace reel::detail {
 namespace {
 
 void check_differentiable(std::string_view op, DType dtype, const TensorOptions& options) {
-  if (options.requires_grad && !is_floating_point(dtype)) {
+  if (options.requires_grad && !is_differentiable(dtype)) {
     fail(op, "only floating-point tensors can require a gradient, and this one is {}; give a .dtype", dtype);
   }
 }
@@ -50,6 +50,7 @@ double largest_finite(DType dtype) {
 
 void check_fits(std::string_view op, Scalar value, DType dtype) {
   if (dtype == bool_) return;
+  dtype = real_dtype(dtype);
   const auto real = value.to<double>();
   const bool fits = is_floating_point(dtype) ? !std::isfinite(real) || std::abs(real) <= largest_finite(dtype)
                                              : fits_integer(value, dtype);

@@ -117,7 +117,7 @@ Tensor from_blob(void* data, const Shape& shape, const FromBlobOptions& options)
   check_shape("from_blob", shape);
   Layout layout{shape, options.strides.value_or(contiguous_strides(shape)), 0, options.dtype.value_or(float32)};
   check_strides(shape, layout.strides);
-  if (options.requires_grad && !is_floating_point(layout.dtype)) {
+  if (options.requires_grad && !detail::is_differentiable(layout.dtype)) {
     fail("from_blob", "only floating-point tensors can require a gradient, and this one is {}", layout.dtype);
   }
   const int64_t width = element_size(layout.dtype);

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <ostream>
 
+#include "reel/compiler/expr/complex.h"
 #include "reel/runtime/allocate.h"
 
 namespace reel {
@@ -47,7 +48,15 @@ const char* notation_for(const std::vector<double>& values) {
 
 std::vector<std::string> cells_of(const Tensor& part) {
   std::vector<std::string> cells;
-  if (part.is_floating_point()) {
+  if (part.is_complex()) {
+    const TensorList parts = detail::parts_of(part);
+    cells = cells_of(parts[0]);
+    const std::vector<std::string> imaginary = cells_of(parts[1]);
+    for (size_t i = 0; i < cells.size(); ++i) {
+      const std::string number = imaginary[i].substr(imaginary[i].find_first_not_of(' '));
+      cells[i] += (number[0] == '-' ? "" : "+") + number + "j";
+    }
+  } else if (part.is_floating_point()) {
     const std::vector<double> values = part.to_vector<double>();
     const char* notation = notation_for(values);
     for (const double value : values) {

@@ -8,8 +8,14 @@
 // The host's access to a tensor's elements.
 namespace reel {
 
+static void check_readable(const char* op, const Tensor& tensor) {
+  if (tensor.is_complex())
+    detail::fail(op, "the tensor is {}; read its view_as_real(), real() or imag()", tensor.dtype());
+}
+
 Scalar Tensor::read_item() const {
   detail::check_defined("item", "the tensor", *this);
+  check_readable("item", *this);
   if (numel() != 1) detail::fail("item", "a tensor {} has {} elements, not one", shape(), numel());
   detail::note_host_effect("item", "keep the value as a tensor, or return it from the step and read it there");
   return detail::dispatch_all(dtype(), [&]<class T>() {
@@ -29,6 +35,7 @@ void Tensor::fail_vector_too_large() const {
 }
 
 void Tensor::read_into(void* host, DType dtype) const {
+  check_readable("to_vector", *this);
   detail::note_host_effect("to_vector", "return the tensor from the step and read it there");
   auto storage = detail::borrow_storage(Device::cpu(), host, numel() * reel::element_size(dtype));
   detail::copy_into(detail::make_tensor(std::move(storage), {shape(), detail::contiguous_strides(shape()), 0, dtype}),

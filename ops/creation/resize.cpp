@@ -12,7 +12,8 @@ void Tensor::set_data(const Tensor& data) const {
   check_defined("set_data", "the tensor", *this);
   check_defined("set_data", "data", data);
   if (!is_leaf()) fail("set_data", "an op produced this tensor {}; only a leaf can take other data", shape());
-  if (requires_grad()) check_floating("set_data", "the data of a tensor that requires a gradient", data);
+  if (requires_grad() && !data.is_complex())
+    check_floating("set_data", "the data of a tensor that requires a gradient", data);
   note_host_effect("set_data", "call it between steps, or write with copy_");
   replace_data(*this, data);
 }

@@ -18,11 +18,13 @@ DLDataType describe(DType dtype) {
   if (dtype == bool_) code = bool_code;
   if (dtype == uint8) code = kDLUInt;
   if (dtype == bfloat16) code = kDLBfloat;
+  if (is_complex(dtype)) code = kDLComplex;
   return {code, static_cast<uint8_t>(8 * element_size(dtype)), 1};
 }
 
 DType dtype_from(DLDataType type) {
-  for (const DType dtype : {bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64}) {
+  for (const DType dtype :
+       {bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64, complex64, complex128}) {
     if (describe(dtype).code == type.code && describe(dtype).bits == type.bits && type.lanes == 1) return dtype;
   }
   fail("from_dlpack", "reel has no dtype with type code {}, {} bits and {} lanes; convert it before exporting",

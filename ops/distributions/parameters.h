@@ -1,6 +1,7 @@
 #pragma once
 
 #include "reel/autograd/apply.h"
+#include "reel/autograd/complex.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/creation/factory.h"
 #include "reel/tensor/checks.h"
@@ -38,7 +39,9 @@ inline Shape shape_of_samples(const char* op, Shape sample_shape, const Tensor& 
 /// A log-probability, entropy or divergence, which is float32 under Autocast.
 inline Tensor in_full_precision(const Formula& formula, const Inputs& inputs) {
   for (const Input& input : inputs) {
-    if (input.tensor != nullptr) check_defined(formula.name(), "value", *input.tensor);
+    if (input.tensor == nullptr) continue;
+    check_defined(formula.name(), "value", *input.tensor);
+    check_not_complex(formula.name(), "value", *input.tensor);
   }
   return apply(formula, inputs, {.dtype = autocast_dtype(Precision::full, promoted_dtype(inputs))});
 }

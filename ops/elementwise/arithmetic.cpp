@@ -14,7 +14,7 @@ DType dtype_of_operand(const TensorOrScalar& operand) {
 }
 
 void check_factor(const char* op, const char* what, Scalar factor, DType dtype) {
-  if (factor.dtype() == float64 && !is_floating_point(dtype)) {
+  if (factor.dtype() == float64 && !is_differentiable(dtype)) {
     fail(op, "{} must be an integer for {} operands, not {}", what, dtype, factor.to<double>());
   }
 }
@@ -84,7 +84,7 @@ Tensor pow_into(Target target, const TensorOrScalar& base, const TensorOrScalar&
   const DType dtype = result_dtype("pow", Takes::numbers, {base, exponent});
   if (!exponent.is_tensor()) {
     const auto power = exponent.scalar().to<double>();
-    if (power < 0 && !is_floating_point(dtype)) {
+    if (power < 0 && !is_differentiable(dtype)) {
       fail("pow", "{} cannot be raised to the negative power {}; convert with to()", dtype, power);
     }
     if (const Formula* simple = simple_power(power)) return compute(target, *simple, {base}, dtype, Precision::full);

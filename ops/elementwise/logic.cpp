@@ -127,7 +127,7 @@ Tensor isclose(const Tensor& input, const Tensor& other, const CloseOptions& opt
     fail("isclose", "rtol {} and atol {} must not be negative", options.rtol, options.atol);
   }
   return decide(formula, {input, other, options.rtol, options.atol, options.equal_nan ? 1 : 0},
-                is_floating_point(dtype) ? dtype : float64);
+                is_differentiable(dtype) ? dtype : float64);
 }
 
 bool allclose(const Tensor& input, const Tensor& other, const CloseOptions& options) {

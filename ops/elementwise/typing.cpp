@@ -3,7 +3,7 @@
 namespace reel::detail {
 namespace {
 
-int kind_of(DType dtype) { return is_floating_point(dtype) ? 2 : (dtype == bool_ ? 0 : 1); }
+NumberKind kind_of(DType dtype) { return info_of(dtype).kind; }
 
 }  // namespace
 
@@ -14,10 +14,10 @@ DType result_dtype(const char* op, Takes takes, const Inputs& operands) {
   const DType dtype = promoted_dtype(operands);
   const bool floating = is_floating_point(dtype);
   if (takes == Takes::numbers && dtype == bool_) fail(op, "is not defined for bool; convert with to(), or use ! & | ^");
-  if (takes == Takes::integers && floating) fail(op, "takes integers or bool, not {}", dtype);
+  if (takes == Takes::integers && is_differentiable(dtype)) fail(op, "takes integers or bool, not {}", dtype);
   if (takes == Takes::floats && !floating) fail(op, "takes floating-point tensors, not {}; convert with to()", dtype);
   if (takes == Takes::counts && dtype == bool_) return int64;
-  return takes == Takes::reals && !floating ? float32 : dtype;
+  return takes == Takes::reals && !is_differentiable(dtype) ? float32 : dtype;
 }
 
 Tensor compute(Target target, const Formula& formula, const Inputs& inputs, DType dtype, Precision precision) {

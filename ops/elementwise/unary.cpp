@@ -41,7 +41,8 @@ using namespace detail;
   }                                                                 \
   REEL_METHODS_OF(name)
 
-REEL_METHOD(abs, numbers, keep, abs(x))
+REEL_FORMULA(abs, numbers, keep, abs(x))
+REEL_METHODS_OF(abs)
 REEL_METHOD(neg, numbers, keep, -x)
 REEL_METHOD(sign, anything, keep, sign(x))
 REEL_METHOD(square, counts, full, square(x))
@@ -83,6 +84,12 @@ REEL_FUNCTION(rad2deg, reals, keep, (180 / std::numbers::pi) * x)
 #undef REEL_METHODS_OF
 #undef REEL_FORMULA
 
+Tensor abs(const Tensor& input) {
+  static const Formula modulus = unary("abs", expr::abs);
+  if (!input.defined() || !input.is_complex()) return abs_into(nullptr, input);
+  return apply(modulus, {input}, {.outputs = {{.dtype = real_dtype(input.dtype())}}});
+}
+
 Tensor round(const Tensor& input, const RoundOptions& options) {
   static const Formula finer = binary("round", [](Value x, Value scale) { return round(x * scale) / scale; });
   static const Formula coarser = binary("round", [](Value x, Value scale) { return round(x / scale) * scale; });
@@ -118,6 +125,7 @@ static Tensor nan_to_num_into(Target target, const Tensor& input, const NanToNum
     return where(isnan(x), nan, where(isinf(x), where(x > 0, high, low), x));
   });
   const DType dtype = result_dtype("nan_to_num", Takes::anything, {input});
+  if (is_complex(dtype)) fail("nan_to_num", "is not defined for complex tensors; apply it to view_as_real()");
   if (!is_floating_point(dtype)) return target != nullptr ? input : input.clone();
   const double largest = largest_finite(dtype);
   return compute(target, formula,

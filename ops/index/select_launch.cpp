@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "reel/backend/portable/launch.h"
+#include "reel/compiler/expr/complex.h"
 #include "reel/compiler/expr/copy.h"
 #include "reel/ops/index/select.kernel.h"
 #include "reel/ops/index/selection.h"
@@ -207,13 +208,26 @@ bool order_matters(const Selection& selection, const Tensor& values, Combine com
 
 Tensor take_values(const Tensor& table, const Tensor& positions, const Selection& selection) {
   Tensor values = allocate(selection.shape, table.dtype(), table.device());
-  if (values.numel() > 0) BoundSelection(table, positions, selection, values).take();
+  if (values.numel() == 0) return values;
+  if (!table.is_complex()) {
+    BoundSelection(table, positions, selection, values).take();
+    return values;
+  }
+  for (const size_t part : {0, 1})
+    BoundSelection(parts_of(table)[part], positions, selection, parts_of(values)[part]).take();
   return values;
 }
 
 void put_values(const Tensor& table, const Tensor& positions, const Selection& selection, const Tensor& values,
                 Combine combine) {
   if (selection.shape.numel() == 0) return;
+  if (table.is_complex()) {
+    if (combine != Combine::assign && combine != Combine::add)
+      fail(selection.op, "can only assign or add complex numbers");
+    for (const size_t part : {0, 1})
+      put_values(parts_of(table)[part], positions, selection, parts_of(values)[part], combine);
+    return;
+  }
   if ((combine != Combine::assign && combine != Combine::add) ||
       (are_deterministic_algorithms_enabled() && order_matters(selection, values, combine))) {
     BoundSelection(table, positions, selection, values).fold_in_order(combine);

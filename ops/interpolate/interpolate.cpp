@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "reel/autograd/autocast.h"
+#include "reel/autograd/complex.h"
 #include "reel/autograd/record.h"
 #include "reel/backend/portable/launch.h"
 #include "reel/ops/interpolate/resample.kernel.h"
@@ -160,6 +161,7 @@ Tensor rounded_to(const Tensor& values, DType dtype) {
 
 Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
   check_rank(op, "input", input, 3, 5);
+  if (input.is_complex()) return by_parts(input, [&](const Tensor& part) { return interpolate(part, options); });
   const int64_t rank = input.dim() - 2;
   const auto mode = static_cast<Mode>(choose(
       op, "mode", options.mode, {"nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic", "trilinear"}));

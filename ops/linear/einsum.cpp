@@ -208,7 +208,7 @@ Tensor einsum(std::string_view equation, const TensorList& operands) {
     result = contract(result, terms[next], kept);
   }
   const DType dtype = result.tensor.dtype();
-  return permuted(summed(result, wanted, is_floating_point(dtype) ? dtype : int64), wanted);
+  return permuted(summed(result, wanted, detail::is_differentiable(dtype) ? dtype : int64), wanted);
 }
 
 }  // namespace reel

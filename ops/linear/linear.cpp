@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "reel/autograd/autocast.h"
+#include "reel/autograd/complex.h"
 #include "reel/autograd/record.h"
 #include "reel/compiler/expr/copy.h"
 #include "reel/ops/linear/gemm.h"
@@ -181,9 +182,22 @@ Tensor dense(std::string_view name, const Tensor& input, Parameter weight, Weigh
                           });
 }
 
+/// Four real products, which Autocast must not round.
+Tensor complex_product(const Tensor& a, const Tensor& b) {
+  const Autocast own_precision(bfloat16, {.enabled = false});
+  const auto packed_parts = [](const Tensor& factor) {
+    const TensorList parts = split_complex(factor);
+    return std::pair(parts[0].contiguous(), parts[1].contiguous());
+  };
+  const auto [a_re, a_im] = packed_parts(a);
+  const auto [b_re, b_im] = packed_parts(b);
+  return join_complex(matmul(a_re, b_re).sub(matmul(a_im, b_im)), matmul(a_re, b_im).add(matmul(a_im, b_re)));
+}
+
 /// matmul after its checks. `given` is the right factor before Autocast.
 Tensor multiply(std::string_view name, const Factors& factors, const Tensor& given) {
   const auto& [a, b] = factors;
+  if (a.is_complex()) return complex_product(a, b);
   const Tensor none;
   if (b.dim() == 2) return dense(name, a, {given, b}, Weight::in_out, {none, none});
   if (b.dim() == 1) {
@@ -206,6 +220,10 @@ Tensor add_product(std::string_view op, const Tensor& input, const Factors& fact
   }
   const auto alpha = options.alpha.to<double>();
   const auto beta = options.beta.to<double>();
+  if (a.is_complex()) {
+    const Tensor product = complex_product(a, b).mul(alpha);
+    return beta == 0 ? product : product.add(addend, {.alpha = beta});
+  }
   const auto is_whole = [](double factor) { return factor == std::trunc(factor) && std::abs(factor) <= 0x1p53; };
   if (!a.is_floating_point() && !(is_whole(alpha) && is_whole(beta))) {
     fail(op, "alpha = {} and beta = {} must be whole numbers up to 2^53 for {} matrices", alpha, beta, a.dtype());
@@ -282,11 +300,13 @@ Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
   check_same_device("linear", {{"input", input}, {"bias", bias}});
   const Tensor shift = autocast(Precision::lower, bias);
   check_same_dtype("linear", {{"input", factors.left}, {"bias", shift}});
-  if (weight.dim() == 2 && (!bias.defined() || bias.shape() == Shape{weight.shape()[0]})) {
+  if (weight.dim() == 2 && !input.is_complex() && (!bias.defined() || bias.shape() == Shape{weight.shape()[0]})) {
     return dense("linear", factors.left, {weight, factors.right}, Weight::out_in, {bias, shift});
   }
 
-  const Tensor product = weight.dim() == 2 ? linear(input, weight) : multiply("linear", factors, weight);
+  const Tensor product = input.is_complex()  ? complex_product(input, weight.t())
+                         : weight.dim() == 2 ? linear(input, weight)
+                                             : multiply("linear", factors, weight);
   if (!bias.defined()) return product;
   if (!broadcasts_to(bias.shape(), product.shape())) {
     fail("linear", "bias {} does not fit the result {} of weight {}", bias.shape(), product.shape(), weight.shape());

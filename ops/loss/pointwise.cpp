@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "reel/autograd/apply.h"
+#include "reel/autograd/complex.h"
 #include "reel/ops/activation/scalar.h"
 #include "reel/ops/elementwise/require.h"
 #include "reel/ops/loss/loss.h"
@@ -38,6 +39,7 @@ class PointwiseLoss {
   Tensor operator()(const Tensor& input, const Tensor& target, const Call& call) const {
     check_floating(name(), "input", input);
     check_defined(name(), "target", target);
+    check_not_complex(name(), "target", target);
     check_same_device(name(), {{"input", input}, {"target", target}});
     if (input.shape() != target.shape()) {
       fail(name(), "input {} and target {} must have the same shape; reshape or expand one of them", input.shape(),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "reel/autograd/apply.h"
+#include "reel/autograd/complex.h"
 #include "reel/ops/loss/reduction.h"
 
 // What the losses share that are computed for each element first, and then reduced.
@@ -12,6 +13,7 @@ inline Tensor each_loss(const Formula& formula, const Inputs& inputs) {
 }
 
 inline Tensor reduced_loss(const char* op, const Tensor& losses, std::string_view reduction) {
+  check_not_complex(op, "every argument", losses);
   const LossReduction how = loss_reduction(op, reduction);
   return how == LossReduction::none ? losses : how == LossReduction::sum ? losses.sum() : losses.mean();
 }

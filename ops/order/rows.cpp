@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "reel/autograd/complex.h"
 #include "reel/backend/portable/launch.h"
 #include "reel/ops/order/merge_sort.kernel.h"
 #include "reel/ops/order/primitive.h"
@@ -91,6 +92,7 @@ void radix_sort_rows(const char* op, const SortedRows<Bits>& whole, const Tensor
 }  // namespace
 
 ValuesAndIndices sort_rows(const char* op, const Tensor& input, int64_t count, bool descending) {
+  check_not_complex(op, "input", input);
   const int64_t length = input.size(-1);
   if (length > INT32_MAX) fail(op, "at most {} elements can be sorted together, but there are {}", INT32_MAX, length);
   Shape shape = input.shape();
@@ -109,6 +111,7 @@ ValuesAndIndices sort_rows(const char* op, const Tensor& input, int64_t count, b
 }
 
 Tensor search_rows(const char* op, const Tensor& sequence, const Tensor& values, bool right) {
+  check_not_complex(op, "the values", values);
   Tensor places = allocate(values.shape(), int64, values.device());
   const int64_t values_per_row = sequence.dim() == 1 ? values.numel() : values.size(-1);
   dispatch_by_size(values.dtype(), [&]<class Bits>() {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "reel/autograd/complex.h"
 #include "reel/autograd/record.h"
 #include "reel/compiler/expr/copy.h"
 #include "reel/ops/window/remap.h"
@@ -90,6 +91,8 @@ Tensor pad_from_edges(Tensor input, const Shape& amounts, AxisMap::Kind kind, st
 Tensor pad(const Tensor& input, const Shape& amounts, const PadOptions& options) {
   check_defined("pad", "input", input);
   const int mode = choose("pad", "mode", options.mode, {"reflect", "replicate", "circular", "constant"});
+  if (input.is_complex() && mode != 3)
+    return by_parts(input, [&](const Tensor& part) { return pad(part, amounts, options); });
   if (amounts.size() % 2 != 0 || amounts.size() / 2 > input.shape().size()) {
     fail("pad", "amounts {} must be a pair (before, after) for each of some last dimensions of input {}", amounts,
          input.shape());

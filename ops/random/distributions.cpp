@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "reel/autograd/complex.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/creation/factory.h"
 #include "reel/ops/elementwise/require.h"
@@ -64,6 +65,7 @@ Tensor Normal::log_prob(const Tensor& value) const {
     return -0.5 * square((x - loc) / scale) - log(scale) - half_log_tau;
   });
   check_defined(formula.name(), "value", value);
+  check_not_complex(formula.name(), "value", value);
   const Inputs inputs{value, loc_, scale_};
   return apply(formula, inputs, {.dtype = autocast_dtype(Precision::full, promoted_dtype(inputs))});
 }

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
+#include "reel/autograd/complex.h"
 #include "reel/autograd/views.h"
 #include "reel/backend/portable/launch.h"
 #include "reel/compiler/expr/copy.h"
@@ -94,6 +96,10 @@ void check_deviation(std::string_view op, double std) {
 
 Tensor fill_normal(std::string_view op, Tensor target, const NormalOptions& options) {
   check_deviation(op, options.std);
+  if (target.is_complex()) {  // Each part has half of the variance.
+    fill_normal(op, as_real(target.detach()), {options.mean, options.std / std::numbers::sqrt2, options.generator});
+    return target;
+  }
   const Tensor samples = standard_samples(op, Distribution::normal, target, options.generator);
   if (!samples.is_same(target) || options.mean != 0 || options.std != 1) {
     scale_normal(target, samples, options.mean, options.std);

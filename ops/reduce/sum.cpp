@@ -16,12 +16,12 @@ namespace {
 
 DType accumulated_dtype(const Tensor& input, const SumOptions& options) {
   if (options.dtype) return *options.dtype;
-  return input.is_floating_point() ? autocast_dtype(Precision::full, input.dtype()) : int64;
+  return is_differentiable(input.dtype()) ? autocast_dtype(Precision::full, input.dtype()) : int64;
 }
 
 /// The gradient of a sum is a view that repeats the result's, so the backward pass writes no tensor of the full size.
 Tensor record_spread(const Reduction& reduction, const Tensor& input, Tensor result, int64_t divisor) {
-  if (!result.is_floating_point() || !is_recorded({input})) return result;
+  if (!is_differentiable(result.dtype()) || !is_recorded({input})) return result;
   return autograd::record(
       {.name = reduction.op, .inputs = {input}}, std::move(result),
       [kept = reduction.kept, divisor](const Backward& backward) {
@@ -78,7 +78,7 @@ Tensor Tensor::mean(const Dims& dims, const SumOptions& options) const {
   static const Formula formula("mean", [](Value x, Value count) { return sum_of(x) / count; });
   const Reduction reduction("mean", *this, dims, options.keepdim);
   const DType type = options.dtype.value_or(dtype());
-  if (!reel::is_floating_point(type)) {
+  if (!is_differentiable(type)) {
     fail("mean", "needs a floating-point dtype, not {}; give {{.dtype = float32}}", type);
   }
   const Tensor average = evaluate(formula, {*this, reduction.count}, reduction.rows(type));

@@ -3,6 +3,7 @@
 #include "reel/ops/scan/scan.h"
 
 #include "reel/autograd/apply.h"
+#include "reel/autograd/complex.h"
 #include "reel/autograd/views.h"
 #include "reel/backend/portable/launch.h"
 #include "reel/compiler/expr/copy.h"
@@ -94,6 +95,7 @@ Tensor scan(const char* op, const Tensor& input, int64_t dim, const DTypeOptions
   check_defined(op, "input", input);
   dim = wrap_dim(op, dim, input.dim());
   if (input.dim() == 0) return scan(op, input.unsqueeze(0), 0, options, multiplies).select(0, 0);
+  if (input.is_complex() && !multiplies && !options.dtype) return as_complex(scan(op, as_real(input), dim, {}, false));
   const DType dtype =
       options.dtype.value_or(input.is_floating_point() ? autocast_dtype(Precision::full, input.dtype()) : int64);
   const Tensor terms = input.to(dtype).to(is_floating_point(dtype) ? math_dtype(dtype) : int64);

@@ -40,6 +40,7 @@ std::vector<Recipe> spoilt(const Recipe& good, Needs needs) {
   for (const DType dtype : {float64, float32, bfloat16, int64, int32, uint8, bool_})
     add(fmt::format("is {}", dtype), (needs & (is_floating_point(dtype) ? integral : floating)) != 0).dtype = dtype;
   add_shape({}, (needs & has_dims) != 0);
+  add("is complex", false).dtype = complex64;
   add_shape(behind({2}), false);
   add_shape(behind({2, 1, 1}), (needs & few_dims) != 0);
   add_shape(behind(Shape(9, 1)), false);
@@ -78,7 +79,7 @@ Tensor Arguments::next_tensor(const Shape& shape, DType dtype, Needs needs, bool
     fault_.must_refuse = fault_.must_refuse && slot_ != all_tensors;
   }
   if (!recipe.is_defined) return {};
-  const bool is_real = is_floating_point(recipe.dtype);
+  const bool is_real = detail::is_differentiable(recipe.dtype);
   Tensor made = (is_real ? rand(recipe.shape) * 0.8 + 0.1 : full(recipe.shape, recipe.integer)).to(recipe.dtype);
   if (recipe.fault.is_misplaced) made = on_another_device(made);
   return made.requires_grad_(is_real && has_gradient);

@@ -29,7 +29,8 @@ void check_results(const TensorList& results) {
     const int64_t end = result.storage_offset() + detail::extent(result.impl().layout);
     CHECK((result.numel() == 0 || end * result.element_size() <= result.impl().storage->bytes));
     // A view may be far larger than its memory.
-    if (result.requires_grad() && result.numel() < 1 << 20) result.sum().backward({.retain_graph = true});
+    if (result.requires_grad() && result.numel() < 1 << 20)
+      (result.is_complex() ? result.abs() : result).sum().backward({.retain_graph = true});
   }
   synchronize();
 }
@@ -42,7 +43,8 @@ std::string response(const BadArgumentRow& row, Arguments& arguments, int tensor
     results = row.call(arguments);
     synchronize();
   } catch (const Error& error) {
-    const bool is_named = names(row, error.what());
+    // The refusal of a complex tensor may come from a formula or a kernel within the op.
+    const bool is_named = names(row, error.what()) || fault.description == "is complex";
     // Neither a lack of memory nor the lack of a GPU is the op's own refusal.
     const bool is_excused = dynamic_cast<const OutOfMemory*>(&error) != nullptr || fault.is_misplaced;
     if (fault.description.empty()) return fmt::format("is refused: {}", error.what());

@@ -1,6 +1,7 @@
 // Special functions, statistics, and the ops that are made of other ops.
 #include "arguments/arguments.h"
 #include "reel/ops/alias/alias.h"
+#include "reel/ops/complex/complex.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/distance/distance.h"
 #include "reel/ops/distributions/gamma.h"
@@ -8,6 +9,7 @@
 #include "reel/ops/distributions/simple.h"
 #include "reel/ops/dropout/dropout.h"
 #include "reel/ops/embedding/embedding.h"
+#include "reel/ops/fft/fft.h"
 #include "reel/ops/grid/grid.h"
 #include "reel/ops/linalg/linalg.h"
 #include "reel/ops/linear/linear.h"
@@ -16,6 +18,7 @@
 #include "reel/ops/patches/patches.h"
 #include "reel/ops/pool/pool.h"
 #include "reel/ops/scan/scan.h"
+#include "reel/ops/signal/signal.h"
 #include "reel/ops/sort/sort.h"
 #include "reel/ops/special/special.h"
 #include "reel/ops/statistics/statistics.h"
@@ -34,6 +37,8 @@
 #define SQUARE a.real({2, 3, 3}, has_dims | floating | fits)
 #define TALL a.real({2, 3, 2}, has_dims | floating)
 #define LINALG(name, ...) ROW(#name, linalg::name(__VA_ARGS__))
+#define FFT(name) ROW(#name, fft::name(a.real({2, 3}, has_dims), {a.positive(4), a.dim(1), a.choice("ortho")}).abs())
+#define FFTN(name) ROW(#name, fft::name(a.real({2, 3}, has_dims), {{a.size(2, -1), 4}, {a.dim(0), 1}}).abs())
 
 namespace reel::testing {
 
@@ -122,6 +127,47 @@ BadArgumentRows composite_rows() {
           MultivariateNormal(ones({3}), {.scale_tril = SQUARE}).covariance_matrix()),
       ROW("MultivariateNormal::precision_matrix",
           MultivariateNormal(ones({3}), {.scale_tril = SQUARE}).precision_matrix()),
+
+      ROW("complex", complex(a.real({2, 3}, floating | fits), a.real({3}, floating | fits)).abs()),
+      ROW("polar", polar(a.real({2, 3}, floating | fits), a.real({3}, floating | fits)).abs()),
+      ROW("view_as_complex", view_as_complex(a.real({3, 2}, has_dims | floating | fits)).abs()),
+      OP(imag, zeros({2}, {.dtype = a.dim(0) == 0 ? complex64 : float32})),
+      OP(view_as_real, zeros({2}, {.dtype = a.dim(0) == 0 ? complex64 : float32})),
+      UNARY(real),
+      UNARY(conj),
+      UNARY(angle),
+      UNARY(sgn),
+      METHOD(mH, a.real({2, 3})),
+      FFT(fft),
+      FFT(ifft),
+      FFT(rfft),
+      FFT(irfft),
+      FFT(hfft),
+      FFT(ihfft),
+      FFTN(fft2),
+      FFTN(ifft2),
+      FFTN(rfft2),
+      FFTN(irfft2),
+      FFTN(fftn),
+      FFTN(ifftn),
+      FFTN(rfftn),
+      FFTN(irfftn),
+      ROW("fftshift", fft::fftshift(a.real({2, 3}), {a.dim(1)})),
+      ROW("ifftshift", fft::ifftshift(a.real({2, 3}), {a.dim(1)})),
+      ROW("fftfreq", fft::fftfreq(a.size(4), {a.number(1)})),
+      ROW("rfftfreq", fft::rfftfreq(a.size(4), {a.number(1)})),
+      ROW("stft", stft(a.real({2, 9}, ranked | floating), a.positive(4),
+                       {a.positive(2), a.positive(3), a.real({3}, ranked | fits | optional), true, a.choice("reflect")})
+                      .abs()),
+      OP(istft, ones({3, 4}, {.dtype = complex64}), a.positive(4),
+         {.hop_length = a.positive(2), .window = a.real({4}, ranked | fits | optional), .length = a.positive(9)}),
+      OP(hann_window, a.size(4)),
+      OP(bartlett_window, a.size(4)),
+      OP(blackman_window, a.size(4)),
+      OP(hamming_window, a.size(4), {.alpha = a.number(0.5)}),
+      OP(kaiser_window, a.size(4), {.beta = a.number(2)}),
+      OP(melscale_fbanks, a.positive(4), a.number(1), a.number(50), a.size(2), a.positive(100),
+         {a.choice("slaney"), a.choice("htk")}),
 
       OP(nansum, a.real({2, 3}), a.dim(1)),
       OP(nanmean, a.real({2, 3}, floating), a.dim(1)),

@@ -6,6 +6,7 @@
 #include "reel/io/io.h"
 #include "reel/io/load_into.h"
 #include "reel/nn/linear.h"
+#include "reel/ops/complex/complex.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/tensor/memory.h"
 #include "scratch.h"
@@ -37,6 +38,19 @@ const std::string small_idx = bytes_of<uint32_t>({0x0b02, 2, 2}, true) + bytes_o
 void load(const std::string& path) { (void)io::load(path); }
 
 }  // namespace
+
+DEVICE_TEST("complex tensors survive saving and loading") {
+  const Scratch scratch;
+  const Tensor z = complex(arange(6.0), arange(6.0).neg()).view({2, 3}).t();
+  for (const auto& [name, dtype] :
+       {std::pair("a.safetensors", complex64), {"b.npz", complex64}, {"c.npy", complex128}}) {
+    io::save_tensor(scratch.path(name), z.to(dtype));
+    const Tensor loaded = io::load_tensor(scratch.path(name));
+    CHECK(loaded.dtype() == dtype);
+    CHECK_CLOSE(view_as_real(loaded), view_as_real(z), 0);
+  }
+  CHECK_REFUSES(io::save_tensor(scratch.path("d.safetensors"), z.to(complex128)), "complex128", ".npz");
+}
 
 DEVICE_TEST("every dtype and layout survives saving and loading") {
   const Scratch scratch;
@@ -283,7 +297,8 @@ TEST_CASE(".npy: byte orders, Fortran order and other writers' headers") {
   CHECK_VALUES(read("\x93NUMPY" + bytes_of<uint16_t>({3, 50, 0}) + fortran.substr(10, 50) + "\1\2\3\4\5\6"),
                {1, 3, 5, 2, 4, 6});
   CHECK_REFUSES(read(npy("|O", "(1,)", "")), "objects");
-  CHECK_REFUSES(read(npy("<c8", "(0,)", "")), "complex64");
+  CHECK_VALUES(view_as_real(read(npy(">c16", "(1,)", bytes_of({1.5, -2.0}, true)))), {1.5, -2});
+  CHECK_REFUSES(read(npy("<c32", "(0,)", "")), "complex256");
   CHECK_REFUSES(read(npy("<u8", "(0,)", "")), "uint64");
   CHECK_REFUSES(read(npy("<U5", "(0,)", "")), "strings");
   CHECK_REFUSES(read(npy("{'descr': [('x', '<f4')]}", "")), "records");

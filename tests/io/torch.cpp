@@ -182,7 +182,8 @@ TEST_CASE("torch.save: what cannot be read is refused with its cause") {
   CHECK_REFUSES(load_zip(view(0, {5}, {int64_t{1} << 62})), "outside");
   CHECK_REFUSES(load_zip(view(0, {7}, {1}, storage("FloatStorage", 7))), "truncated");
   CHECK_REFUSES(load_zip(element(0), {}), "data/0", "missing");
-  CHECK_REFUSES(load_zip(view(0, {}, {}, storage("ComplexFloatStorage", 3))), "Complex");
+  CHECK(load_zip(dict(text("z") + view(0, {3}, {1}, storage("ComplexFloatStorage", 3)))).at("z").dtype() == complex64);
+  CHECK_REFUSES(load_zip(view(0, {}, {}, storage("ComplexHalfStorage", 3))), "Complex");
   CHECK_REFUSES(load_zip(call(global("torch._utils", "_rebuild_sparse_tensor"), element(0))), "sparse");
   CHECK_REFUSES(load_zip(call(global("torch._utils", "_rebuild_meta_tensor_no_storage"), "")), "meta");
 }

@@ -7,6 +7,7 @@
 #include "reel/autograd/backward.h"
 #include "reel/io/io.h"
 #include "reel/nn/module.h"
+#include "reel/ops/complex/complex.h"
 #include "reel/optim/optimizer.h"
 #include "support/compare.h"
 #include "support/strided.h"
@@ -115,9 +116,16 @@ class CaseRun {
     return value.to(default_device(), value.dtype() == float64 ? dtype_ : value.dtype()).clone();
   }
 
+  /// A complex tensor is stored as pairs, like its gradient and cotangent.
+  [[nodiscard]] Tensor load(const Json& entry, const char* field) const {
+    const Tensor stored = load(entry.at(field));
+    return entry.value("complex", false) ? view_as_complex(stored).detach() : stored;
+  }
+
   Tensor argument_tensor(const Json& json) {
     if (json.is_null()) return {};
-    Tensor tensor = has_gaps_ ? testing::with_gaps(load(json.at("tensor"))) : load(json.at("tensor"));
+    const Tensor values = load(json, "tensor");
+    Tensor tensor = has_gaps_ ? testing::with_gaps(values) : values;
     if (json.contains("grad")) variables_.emplace_back(tensor.requires_grad_(), json["grad"]);
     return tensor;
   }
@@ -145,7 +153,8 @@ class CaseRun {
     return Args(std::move(values));
   }
 
-  void check(const Tensor& got, const std::string& key, const std::string& what) const {
+  void check(const Tensor& result, const std::string& key, const std::string& what) const {
+    const Tensor got = result.is_complex() ? view_as_real(result) : result;
     const Tensor& want = stored_.at(key);
     if (got.shape() != want.shape())
       throw Failure(fmt::format("{}: shape {} instead of {}", what, got.shape(), want.shape()));
@@ -167,10 +176,11 @@ class CaseRun {
     TensorList roots;
     TensorList cotangents;
     for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].is_complex() != expected[i].value("complex", false)) throw Failure("an output has the wrong kind");
       check(outputs[i], expected[i].at("tensor"), fmt::format("output {}", i));
       if (!expected[i].contains("cotangent") || !outputs[i].requires_grad()) continue;
       roots.push_back(outputs[i]);
-      cotangents.push_back(load(expected[i]["cotangent"]));
+      cotangents.push_back(load(expected[i], "cotangent"));
     }
     if (!roots.empty()) autograd::backward(roots, {.grad_outputs = cotangents});
     for (const auto& [variable, key] : variables_) {

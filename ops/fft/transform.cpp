@@ -1,0 +1,105 @@
+#include "reel/ops/fft/transform.h"
+
+#include <bit>
+#include <numbers>
+
+#include "reel/autograd/complex.h"
+#include "reel/autograd/record.h"
+#include "reel/backend/portable/launch.h"
+#include "reel/compiler/expr/complex.h"
+#include "reel/compiler/expr/copy.h"
+#include "reel/ops/fft/primitive.h"
+#include "reel/ops/fft/stage.kernel.h"
+
+namespace reel::detail {
+namespace {
+
+/// A stage costs its radix for each element. Past this prime, three transforms of a longer power of 2 are cheaper.
+constexpr int64_t largest_radix = 61;
+
+/// The largest factor up to 8, or else the smallest one. 0 if that would be too large.
+int64_t next_radix(int64_t n) {
+  for (int64_t radix = 8; radix > 1; --radix) {
+    if (n % radix == 0) return radix;
+  }
+  for (int64_t radix = 11; radix <= largest_radix; radix += 2) {
+    if (n % radix == 0) return radix;
+  }
+  return 0;
+}
+
+bool has_small_factors(int64_t n) {
+  while (n > 1 && next_radix(n) != 0) n /= next_radix(n);
+  return n == 1;
+}
+
+/// exp(±2πi k^power / period) for k below `count`, computed in float64.
+Tensor roots_of_unity(int64_t count, int64_t power, int64_t period, bool is_positive, const Tensor& model) {
+  static const Formula formula("fft", [](Value k, Value exponent, Value whole, Value turn) {
+    const Value phase = fmod(pow(k, exponent), whole) * turn;
+    return Values{cos(phase), sin(phase)};
+  });
+  const Tensor roots = allocate({count}, complex_dtype(model.dtype()), model.device());
+  const double turn = (is_positive ? 2 : -2) * std::numbers::pi / static_cast<double>(period);
+  evaluate_into(parts_of(roots), formula, {Input::flat_index(), Input::exact(power), Input::exact(period), turn},
+                {.dtype = float64, .shape = {count}});
+  return roots;
+}
+
+Tensor transform_rows(const Tensor& rows, bool inverse);
+
+/// Bluestein's way: the transform is a convolution with a chirp, which may be done at any longer length.
+Tensor by_chirp(const Tensor& rows, bool inverse) {
+  const int64_t n = rows.size(1);
+  const auto longer = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(2 * n - 1)));
+  const Tensor chirp = roots_of_unity(n, 2, 2 * n, inverse, rows);
+  const Tensor signal = rows.new_zeros({rows.size(0), longer});
+  signal.narrow(1, 0, n).copy_(rows.mul(chirp));
+  const Tensor filter = rows.new_zeros({1, longer});
+  filter.narrow(1, 0, n).copy_(chirp.conj());
+  filter.narrow(1, longer - n + 1, n - 1).copy_(filter.narrow(1, 1, n - 1).flip(1));
+  const Tensor spectrum = transform_rows(signal, false).mul(transform_rows(filter, false));
+  return transform_rows(spectrum, true).narrow(1, 0, n).mul(chirp.div(longer));
+}
+
+/// Of a contiguous complex matrix, below the tape.
+Tensor transform_rows(const Tensor& rows, bool inverse) {
+  if (rows.numel() == 0 || rows.size(1) == 1) return rows.clone();
+  if (!has_small_factors(rows.size(1))) return packed(by_chirp(rows, inverse));
+  const Tensor pairs = as_real(rows);
+  const Tensor result = allocate(pairs.shape(), pairs.dtype(), pairs.device());
+  return as_complex(try_launch(Fourier(inverse), {reads(pairs), writes(result)}) ? result
+                                                                                 : fourier_by_stages(pairs, inverse));
+}
+
+}  // namespace
+
+Tensor fourier_by_stages(const Tensor& rows, bool inverse) {
+  const int64_t n = rows.size(1);
+  const Tensor roots = as_real(roots_of_unity(n, 1, n, inverse, rows));
+  Tensor stage = rows;
+  for (int64_t done = 1; done < n;) {
+    const int64_t radix = next_radix(n / done);
+    const Tensor next = allocate(rows.shape(), rows.dtype(), rows.device());
+    dispatch_full_precision(rows.dtype(), [&]<class T>() {
+      launch_kernel({"fft", rows.size(0) * n, 8 * radix}, FourierStage<T>{n, done, radix}, stage, roots, next);
+    });
+    stage = next;
+    done *= radix;
+  }
+  return stage;
+}
+
+Tensor fourier_transform(const Tensor& input, int64_t dim, bool inverse) {
+  const Tensor lines = input.detach().transpose(dim, -1);
+  const int64_t n = lines.size(-1);
+  const Tensor rows = transform_rows(packed(lines).view({lines.numel() / n, n}), inverse);
+  const Tensor result = rows.view(lines.shape()).transpose(dim, -1);
+  // The transform's adjoint is the one in the other direction.
+  return autograd::record({.name = "fft", .inputs = {input}}, alias(result, layout_of(result)),
+                          [dim, inverse](const autograd::Backward& step) {
+                            return autograd::Grads{fourier_transform(step.grad(), dim, !inverse)};
+                          });
+}
+
+}  // namespace reel::detail
