@@ -7,13 +7,14 @@
 namespace reel::io {
 namespace {
 
-void write_file(std::string_view op, const std::string& path, const StateDict& tensors, const SaveOptions& options) {
+void write_file(std::string_view op, const std::string& path, const StateDict& tensors, const SaveOptions& options,
+                bool is_lone) {
   std::string_view format = options.format;
   if (format.empty()) {
     const std::string name = detail::lower_case(path);
     format = name.ends_with(".npy") ? "npy" : name.ends_with(".npz") ? "npz" : "safetensors";
   }
-  detail::choose(op, "format", format, {"safetensors", "npz", "npy"});
+  detail::choose(op, "format", format, {"safetensors", "npz", "npy", "torch"});
   detail::about_file(op, path, [&] {
     for (const auto& [name, tensor] : tensors) {
       if (!tensor.defined()) detail::refuse("tensor '{}' is undefined", name);
@@ -28,6 +29,8 @@ void write_file(std::string_view op, const std::string& path, const StateDict& t
       detail::write_npy(file, tensors.begin()->second);
     } else if (format == "npz") {
       detail::write_npz(file, tensors, options.compress);
+    } else if (format == "torch") {
+      detail::write_torch(file, tensors, is_lone);
     } else {
       detail::write_safetensors(file, tensors, options.metadata);
     }
@@ -67,11 +70,11 @@ Tensor load_tensor(const Path& path, const LoadOptions& options) {
 }
 
 void save(const Path& path, const StateDict& tensors, const SaveOptions& options) {
-  write_file("io::save", path.string(), tensors, options);
+  write_file("io::save", path.string(), tensors, options, false);
 }
 
 void save_tensor(const Path& path, const Tensor& tensor, const SaveOptions& options) {
-  write_file("io::save_tensor", path.string(), {{"tensor", tensor}}, options);
+  write_file("io::save_tensor", path.string(), {{"tensor", tensor}}, options, true);
 }
 
 Reader::Reader(const Path& path)

@@ -35,7 +35,8 @@ struct LoadOptions {
 [[nodiscard]] Tensor load_tensor(const Path& path, const LoadOptions& options = {});
 
 struct SaveOptions {
-  /// "safetensors", "npz" or "npy". By default a name that ends in .npz or .npy decides, and any other is safetensors.
+  /// "safetensors", "npz", "npy" or "torch". By default a name that ends in .npz or .npy decides, and any other is
+  /// safetensors.
   std::string format{};
   Metadata metadata{};    ///< only for safetensors
   bool compress = false;  ///< only for .npz

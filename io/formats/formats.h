@@ -28,5 +28,7 @@ std::optional<std::string> find_torch_root(const Zip& zip);
 void scan_torch_zip(Zip& zip, const std::string& root, Archive& archive);
 bool is_torch_stream(std::string_view head);
 void scan_torch_stream(const SourcePtr& source, Archive& archive);
+/// A dict of tensors, or with `is_lone` the one tensor itself.
+void write_torch(AtomicFile& file, const StateDict& tensors, bool is_lone);
 
 }  // namespace reel::detail

@@ -73,6 +73,7 @@ DEVICE_TEST("every dtype and layout survives saving and loading") {
     }
   };
   check("a.npz", {});
+  check("a.pt", {.format = "torch"});
   check("b.bin", {.format = "npz", .compress = true});
   for (const auto& [key, value] : saved) {
     io::save_tensor(scratch.path("one.NPY"), value);
