@@ -18,6 +18,10 @@ def normal(*shape: int) -> Tensor:
     return torch.randn(shape).double()
 
 
+def complex_normal(*shape: int) -> Tensor:
+    return torch.complex(normal(*shape), normal(*shape))
+
+
 def uniform(low: float, high: float, *shape: int) -> Tensor:
     return torch.empty(shape).uniform_(low, high).double()
 
@@ -179,9 +183,108 @@ def losses() -> Calls:
                      *reduced)
 
 
+def special_functions() -> Calls:
+    x = normal(40) * 4
+    yield from calls("deg2rad rad2deg digamma lgamma erfc i0 sinc signbit isposinf special.i0e special.i1 special.i1e "
+                     "special.ndtr special.log_ndtr", {"input": x})
+    yield from calls("erfinv logit special.entr special.erfcx special.ndtri", {"input": uniform(0.001, 0.999, 40)})
+    yield "logit", {"input": x / 4, "eps": 0.125}
+    yield from calls("igamma igammac special.xlog1py", {"input": uniform(0.01, 30, 40), "other": uniform(0.01, 30, 40)})
+    yield from calls("hypot copysign fmax fmin logaddexp2", {"input": x, "other": normal(2, 1)})
+    yield from calls("gcd lcm bitwise_left_shift bitwise_right_shift",
+                     {"input": torch.randint(-99, 99, (40,)), "other": torch.randint(0, 30, (40,))})
+
+
+def statistics() -> Calls:
+    x = normal(3, 7)
+    holes, ties = x.masked_fill(torch.arange(21).view(3, 7) % 4 == 0, torch.nan), torch.randint(0, 3, (3, 7))
+    yield from calls("nansum nanmean nanmedian", {"input": holes}, {}, {"dim": 1, "keepdim": True})
+    for how in ("linear", "lower", "higher", "midpoint", "nearest"):
+        shares = {"q": uniform(0, 1, 3), "interpolation": how}
+        yield from calls("quantile", shares | {"input": x}, {"keepdim": True}, {"dim": 0})
+        yield "nanquantile", shares | {"input": holes, "dim": 1}
+    yield from calls("aminmax std_mean logcumsumexp cummax cummin", {"input": x, "dim": 1})
+    yield from calls("cummax cummin mode unique_consecutive", {"input": ties, "dim": 1})
+    yield from calls("cov corrcoef histc pdist fliplr rot90 diff", {"input": x})
+    yield "cov", {"input": x, "fweights": torch.randint(1, 4, (7,)), "aweights": uniform(0.5, 2, 7)}
+    yield from calls("trapezoid cumulative_trapezoid", {"y": x}, {"x": normal(3), "dim": 0}, {"dx": 0.5})
+    for p in (0, 0.5, 1, 2, 3):
+        yield "cdist", {"x1": normal(2, 30, 3), "x2": normal(4, 3), "p": p}
+    yield "renorm", {"input": x, "p": 3, "dim": 1, "maxnorm": 1.0}
+
+
+def composite_layers() -> Calls:
+    for reduce, include_self in product(("sum", "prod", "mean", "amax", "amin"), (False, True)):
+        yield "scatter_reduce", {"input": normal(4, 3), "dim": 0, "index": torch.randint(0, 3, (6, 3)),
+                                 "src": normal(6, 3), "reduce": reduce, "include_self": include_self}
+    for mode, padding, corners in product(("nearest", "bilinear", "bicubic"), ("zeros", "border", "reflection"),
+                                          (False, True)):
+        how = {"mode": mode, "padding_mode": padding, "align_corners": corners}
+        yield "grid_sample", how | {"input": normal(2, 2, 4, 5), "grid": normal(2, 3, 4, 2) * 2}
+        yield "grid_sample", how | {"input": normal(1, 1, 1, 3), "grid": normal(1, 2, 4, 2)}
+        if mode != "bicubic":
+            yield "grid_sample", how | {"input": normal(2, 2, 3, 4, 2), "grid": normal(2, 2, 3, 2, 3)}
+    yield from calls("affine_grid", {"theta": normal(2, 3, 4), "size": [2, 1, 2, 3, 4]}, {"align_corners": False},
+                     {"align_corners": True})
+    bags = {"input": torch.randint(0, 5, (9,)), "weight": normal(5, 3), "offsets": torch.tensor([0, 0, 4, 9]),
+            "padding_idx": 1}
+    yield from calls("embedding_bag", bags, {"mode": "max"}, {"mode": "mean", "include_last_offset": True},
+                     {"mode": "sum", "per_sample_weights": normal(9)})
+    window = {"kernel_size": [2, 3], "dilation": [2, 1], "padding": [1, 2], "stride": [1, 2]}
+    yield "im2col", window | {"input": normal(2, 4, 5)}
+    yield "fold", window | {"input": normal(2, 12, 16), "output_size": [4, 5]}
+    yield "lp_pool2d", {"input": uniform(0.5, 2, 2, 5, 5), "norm_type": 3, "kernel_size": 2, "ceil_mode": True}
+    scores, signs = normal(4, 5), torch.tensor([1, -1, -1, 1])
+    yield from calls("multi_margin_loss", {"input": scores, "target": torch.tensor([0, 4, 4, 2])},
+                     {"p": 2, "weight": uniform(0.5, 2, 5), "reduction": "none"})
+    yield "multilabel_margin_loss", {"input": scores, "target": torch.randint(-1, 5, (4, 5))}
+    yield "cosine_embedding_loss", {"input1": scores, "input2": normal(4, 5), "target": signs, "margin": -0.5}
+    yield "triplet_margin_loss", {"anchor": scores, "positive": normal(4, 5), "negative": normal(4, 5), "swap": True}
+    yield "poisson_nll_loss", {"input": scores, "target": uniform(0.1, 4, 4, 5), "full": True}
+    yield "gaussian_nll_loss", {"input": scores, "target": normal(4, 5), "var": uniform(0.5, 2, 4), "eps": 1.0}
+
+
+def linear_algebra() -> Calls:
+    for n in (3, 10):  # for the portable kernels, and for LAPACK
+        spread = torch.diag(torch.arange(n) * 8.0 + 12)
+        a, tall = (normal(2, n, n) + spread).float().double(), normal(2, n + 2, n)
+        symmetric = (a + a.mT).float().double()
+        yield from calls("linalg.inv linalg.det linalg.slogdet", {"A": a})
+        yield from calls("linalg.solve", {"A": a}, {"B": normal(n)}, {"B": normal(3, 1, 2, n), "left": False})
+        for upper, left in product((False, True), repeat=2):
+            yield "linalg.solve_triangular", {"input": a, "B": normal(n, n), "upper": upper, "left": left}
+        yield from calls("linalg.cholesky linalg.eigh linalg.eigvalsh", {"input": symmetric})
+        yield "linalg.pinv", {"input": symmetric, "hermitian": True}
+        yield "cholesky_solve", {"input": normal(n, 2), "input2": a.tril()}
+        yield "linalg.matrix_exp", {"input": normal(2, n, n)}
+        for matrix in (tall, tall.mT):
+            yield from calls("linalg.qr linalg.pinv linalg.matrix_rank", {"input": matrix})
+            yield "linalg.svd", {"input": matrix, "full_matrices": False}
+            yield "linalg.lstsq", {"A": matrix, "B": normal(2, matrix.size(1), 3)}
+
+
+def complex_numbers() -> Calls:
+    z, w = complex_normal(3, 20), complex_normal(20)
+    yield from calls("abs angle conj sgn sqrt rsqrt exp expm1 log log1p log2 sin cosh tanh asin acos atan acosh atanh "
+                     "sigmoid square sum mean", {"input": z})
+    yield from calls("add mul div", {"input": z}, {"other": w}, {"other": normal(20)}, {"other": 3})
+    yield from calls("pow", {"input": z}, {"exponent": w / 4}, {"exponent": 3}, {"exponent": -0.5})
+    yield "matmul", {"input": z, "other": w}
+    for norm in ("backward", "forward", "ortho"):
+        yield from calls("fft.fft fft.ifft fft.irfft fft.hfft", {"input": z, "norm": norm}, {}, {"n": 67}, {"dim": 0})
+        yield from calls("fft.fft fft.rfft fft.ihfft", {"input": normal(3, 21), "norm": norm}, {}, {"n": 8})
+        yield from calls("fft.fftn fft.irfftn", {"input": z, "norm": norm}, {"s": [5, 7], "dim": [1, 0]})
+    framing = {"n_fft": 12, "hop_length": 3, "win_length": 9, "window": uniform(0.5, 1, 9)}
+    yield from calls("stft", framing | {"return_complex": True}, {"input": normal(2, 30), "onesided": False},
+                     {"input": z, "pad_mode": "constant"}, {"input": w, "normalized": True})
+    yield from calls("istft", framing, {"input": complex_normal(7, 5), "length": 14, "normalized": True},
+                     {"input": complex_normal(2, 12, 5), "return_complex": True})
+
+
 def functions() -> Calls:
     return chain(elementwise(), activations(), reductions(), products(), views(), indexing(), windows(), norms(),
-                 attention(), losses())
+                 attention(), losses(), special_functions(), statistics(), composite_layers(), linear_algebra(),
+                 complex_numbers())
 
 
 def refusals() -> Calls:
@@ -222,6 +325,7 @@ def optimizers() -> Calls:
     yield from calls("SGD", {"lr": 0.05, "momentum": 0.9}, {"dampening": 0.25}, {"nesterov": True})
     yield from calls("Adam AdamW", {"lr": 0.05, "betas": [0.8, 0.9], "amsgrad": True})
     yield "RMSprop", {"lr": 0.05, "momentum": 0.5, "centered": True}
+    yield from calls("Adagrad Adadelta Adamax NAdam RAdam Adafactor", {}, {}, {"weight_decay": 0.1, "maximize": True})
 
 
 def schedulers() -> Calls:
@@ -230,5 +334,9 @@ def schedulers() -> Calls:
     yield "ExponentialLR", {"gamma": 0.9}
     yield "LinearLR", {"start_factor": 0.25, "total_iters": 8}
     yield "CosineAnnealingLR", {"T_max": 10, "eta_min": 0.01}
+    yield from calls("ConstantLR PolynomialLR", {}, {}, {"total_iters": 20})
+    yield "CosineAnnealingWarmRestarts", {"T_0": 1, "T_mult": 3}
+    yield "CyclicLR", {"base_lr": 0.01, "max_lr": 0.5, "step_size_up": 2, "step_size_down": 3, "mode": "exp_range",
+                       "gamma": 0.9}
     yield from calls("OneCycleLR", {"max_lr": 0.5, "total_steps": SCHEDULE_STEPS},
                      {}, {"anneal_strategy": "linear", "three_phase": True})

@@ -11,6 +11,7 @@ cases.py chooses the inputs.
 import argparse
 import json
 import struct
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ Json = dict[str, Any]
 
 # Arguments that a call changes in place. They take no gradient.
 STATISTICS = ("running_mean", "running_var")
-SAFETENSORS_DTYPES = {torch.float64: "F64", torch.int64: "I64", torch.bool: "BOOL"}
+WITHOUT_DERIVATIVE = ("aminmax", "heaviside", "histc", "igamma", "igammac", "isin", "unique_consecutive")
+SAFETENSORS_DTYPES = {torch.float64: "F64", torch.int64: "I64", torch.int32: "I32", torch.bool: "BOOL"}
 
 
 class CaseFile:
@@ -37,6 +39,7 @@ class CaseFile:
 
     def store(self, label: str, tensor: Tensor) -> str:
         key = f"{len(self.cases)}.{label}"
+        tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor.resolve_neg()
         self.tensors[key] = tensor.detach().clone(memory_format=torch.contiguous_format)
         return key
 
@@ -48,7 +51,7 @@ class CaseFile:
             return [self.encode(f"{label}.{i}", item) for i, item in enumerate(value)]
         if not isinstance(value, Tensor):
             return value
-        reference = {"tensor": self.store(label, value)}
+        reference: Json = {"tensor": self.store(label, value), "complex": value.is_complex()}
         if value.requires_grad:
             grad = torch.zeros_like(value) if value.grad is None else value.grad
             reference["grad"] = self.store(f"{label}.grad", grad)
@@ -56,11 +59,11 @@ class CaseFile:
 
     def backward(self, result: Any) -> list[Json]:
         """Runs the backward pass from random cotangents, and returns the case's outputs."""
-        outputs = []
+        outputs: list[Json] = []
         for i, output in enumerate([result] if isinstance(result, Tensor) else result):
-            outputs.append({"tensor": self.store(f"out{i}", output)})
+            outputs.append({"tensor": self.store(f"out{i}", output), "complex": output.is_complex()})
             if output.requires_grad:
-                cotangent = cases.normal(*output.shape)
+                cotangent = (cases.complex_normal if output.is_complex() else cases.normal)(*output.shape)
                 outputs[-1]["cotangent"] = self.store(f"out{i}.cotangent", cotangent)
                 output.backward(cotangent, retain_graph=True)
         return outputs
@@ -88,7 +91,7 @@ def fresh(value: Any, differentiable: bool = True) -> Any:
     if isinstance(value, list):
         return [fresh(item) for item in value]
     if isinstance(value, Tensor):
-        return value.clone().requires_grad_(differentiable and value.is_floating_point())
+        return value.clone().requires_grad_(differentiable and (value.is_floating_point() or value.is_complex()))
     return value
 
 
@@ -106,6 +109,17 @@ def call_function(name: str, args: Json) -> Any:
         return torch.split(*args.values())
     if name in ("expand", "repeat", "unfold"):  # only methods
         return getattr(Tensor, name)(*args.values())
+    if name == "im2col":
+        return F.unfold(**args)
+    if name == "mode":
+        return torch.mode(**args).values
+    if name in ("linalg.eigh", "linalg.qr", "linalg.svd"):  # the vectors have no fixed sign
+        factors = getattr(torch.linalg, name[7:])(args["input"], **{k: v for k, v in args.items() if k != "input"})
+        return [factor if factor.dim() < args["input"].dim() else factor.abs() for factor in factors]
+    if name == "linalg.lstsq":
+        return torch.linalg.lstsq(args["A"], args["B"], driver="gelsd").solution
+    if "." in name:
+        return attrgetter(name)(torch)(**args)
     return getattr(F if hasattr(F, name) else torch, name)(**args)
 
 
@@ -113,6 +127,8 @@ def function_case(file: CaseFile, args: Json) -> Json:
     # PyTorch has no gradient for a loss's weights.
     is_loss = file.name.endswith(("_loss", "entropy", "_with_logits"))
     constants = (*STATISTICS, "weight", "pos_weight") if is_loss else STATISTICS
+    if file.name in WITHOUT_DERIVATIVE:
+        constants = tuple(args)
     given = {key: fresh(value, key not in constants) for key, value in args.items()}
     outputs = file.backward(call_function(file.name, given))
     changed = {key: given[key] for key in STATISTICS if given.get(key) is not None}
