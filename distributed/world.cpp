@@ -62,6 +62,7 @@ const char* Collective::name() const {
 }
 
 void launch_collective(Collective collective, const Tensor& tensor) {
+  if (tensor.is_complex()) fail(collective.name(), "the tensor is {}; pass its view_as_real", tensor.dtype());
   if (tensor.is_cuda() && tensor.device() != Session::current().gpu) {
     fail(collective.name(), "the tensor is on {}, which is not the device of this rank; move it with to()",
          tensor.device());
