@@ -126,7 +126,7 @@ def call_function(name: str, args: Json) -> Any:
 def function_case(file: CaseFile, args: Json) -> Json:
     # PyTorch has no gradient for a loss's weights.
     is_loss = file.name.endswith(("_loss", "entropy", "_with_logits"))
-    constants = (*STATISTICS, "weight", "pos_weight") if is_loss else STATISTICS
+    constants: tuple[str, ...] = (*STATISTICS, "weight", "pos_weight") if is_loss else STATISTICS
     if file.name in WITHOUT_DERIVATIVE:
         constants = tuple(args)
     given = {key: fresh(value, key not in constants) for key, value in args.items()}
