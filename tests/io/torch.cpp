@@ -100,7 +100,7 @@ TEST_CASE("torch.save: objects with tensors inside are skipped, and listed") {
            text("method") + call(global("__builtin__", "getattr"), metric + text("compute")) + text("callbacks") +
            dict(global("lightning", "EarlyStopping") + dict(text("best") + element(3)) + element(4) + none) +
            text("generator") + call(global("torch._C", "Generator"), "") + tuple(number(0) + none + element(5)) + "b" +
-           text("phases") + view(0, {}, {}, storage("ComplexFloatStorage", 3)));
+           text("phases") + view(0, {}, {}, storage("ComplexHalfStorage", 3)));
   const Scratch scratch;
   const io::Reader reader(scratch.write_zip("x", {{"m/data.pkl", pickle(value)}, {"m/data/0", six_floats()}}));
   REQUIRE_EQ(reader.tensors().size(), 1);
