@@ -7,7 +7,6 @@
 #include "reel/backend/cuda/cudnn.h"
 #include "reel/backend/cuda/exchange.cuh"
 #include "reel/backend/cuda/function.h"
-#include "reel/backend/cuda/graph_edges.h"
 #include "reel/backend/cuda/graph_memsets.h"
 #include "reel/runtime/per_thread.h"
 #include "reel/tensor/layout.h"
@@ -78,7 +77,6 @@ class GraphPlan final : public Plan {
         std::any_of(nodes_.begin(), nodes_.end(), [](const BoundPlan& node) { return node.plan->route == "cudnn"; });
     if (uses_cudnn) cudnn(stream);  // Changing a handle's stream may allocate.
 
-    DependentLaunches dependent;
     cudaGraph_t graph = nullptr;
     check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
     try {
@@ -91,7 +89,6 @@ class GraphPlan final : public Plan {
     check(cudaStreamEndCapture(stream, &graph), "cudaStreamEndCapture");
     const std::shared_ptr<CUgraph_st> owner(graph, cudaGraphDestroy);
     turn_memsets_into_kernels(graph);
-    dependent.loosen_edges(graph);
     check(cudaGraphInstantiate(&executable_, graph), "cudaGraphInstantiate");
   }
 

@@ -81,10 +81,7 @@ class MapKernel {
     const ThreadLayout mapping = assign_threads(nest);
     MapSource source = write_map(entry, nest, mapping);
     kernel_ = CompiledKernel("reel::detail::" + entry, source.text);
-    grid_ = {.blocks = mapping.blocks(),
-             .threads = mapping.threads,
-             .blocks_y = static_cast<int>(nest.splits),
-             .awaits_predecessors = true};
+    grid_ = {mapping.blocks(), mapping.threads, static_cast<int>(nest.splits)};
     words_ = source.words;
     bindings_ = std::move(source.bindings);
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "reel/backend/cuda/dependent_launch.cuh"
 #include "reel/backend/cuda/terms.cuh"
 #include "reel/backend/portable/reduce.kernel.h"
 

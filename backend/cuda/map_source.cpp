@@ -55,8 +55,6 @@ namespace reel::detail {{
 using I = {};
 constexpr int V = {}, R = {}, B = {};
 extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Words<{}> p) {{
-release_successors();
-await_predecessors();
 {}{}}}
 }})",
                                has_bits ? "bits" : "map", fits_32_bits() ? "uint32_t" : "uint64_t", map_.width,

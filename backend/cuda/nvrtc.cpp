@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "reel/backend/cuda/embedded.h"
-#include "reel/backend/cuda/graph_edges.h"
 #include "reel/backend/cuda/siblings.h"
 #include "reel/runtime/disk_cache.h"
 
@@ -154,7 +153,6 @@ void CompiledKernel::launch(const Grid& grid, cudaStream_t stream, void** argume
   if (!grid.cooperative &&
       launch_directly(reinterpret_cast<CUfunction>(handle_), blocks, grid.blocks_y, 1, grid.threads, grid.threads_y, 1,
                       static_cast<unsigned>(grid.shared_bytes), stream, arguments, nullptr) == CUDA_SUCCESS) {
-    if (grid.awaits_predecessors) DependentLaunches::note(stream);
     return;
   }
   const dim3 all(blocks, grid.blocks_y);

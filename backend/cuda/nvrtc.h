@@ -12,9 +12,8 @@ struct Grid {
   int threads = 256;
   int blocks_y = 1;
   int threads_y = 1;
-  int64_t shared_bytes = 0;          ///< dynamic shared memory; the limit is raised as needed
-  bool cooperative = false;          ///< all blocks are resident at once, so they may synchronize with each other
-  bool awaits_predecessors = false;  ///< as dependent_launch.cuh describes
+  int64_t shared_bytes = 0;  ///< dynamic shared memory; the limit is raised as needed
+  bool cooperative = false;  ///< all blocks are resident at once, so they may synchronize with each other
 };
 
 /// A kernel that NVRTC has compiled for the current GPU. It stays loaded, and copies are cheap. Only the code

@@ -21,7 +21,7 @@ struct Kernel {
   Tier tier = Tier::preferred;
   bool calls_vendor = false;  ///< it calls a vendor's library, and so cannot be built without a GPU
   /// Where it accepts, it is taken without timing. Timing repeats one launch on warm caches, which misleads for a
-  /// kernel that streams its operands and starts early.
+  /// kernel that streams its operands from memory.
   bool is_untimed = false;
   /// Whether it takes the core with these operands. Null takes all.
   bool (*accepts)(const Node& node) = nullptr;

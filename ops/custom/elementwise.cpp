@@ -1,15 +1,36 @@
 #include "reel/ops/custom/elementwise.h"
 
+#include <deque>
+
 #include "reel/autograd/apply.h"
+#include "reel/compiler/expr/graph.h"
 #include "reel/ops/custom/names.h"
+#include "reel/runtime/per_thread.h"
 #include "reel/tensor/checks.h"
 
 namespace reel {
 
 using namespace detail;
 
+namespace {
+
+/// Plans and captured programs know a formula by its state, so one that a step makes anew in each call must get the
+/// same.
+std::shared_ptr<FormulaState> shared_with_equal(std::shared_ptr<FormulaState> state) {
+  constexpr size_t most_kept = 64;
+  auto& recent = per_thread<std::deque<std::shared_ptr<FormulaState>>>();
+  for (const std::shared_ptr<FormulaState>& other : recent) {
+    if (other->name == state->name && other->inputs == state->inputs && other->graph == state->graph) return other;
+  }
+  if (recent.size() == most_kept) recent.pop_back();
+  return recent.emplace_front(std::move(state));
+}
+
+}  // namespace
+
 Elementwise::Elementwise(std::string_view name, const ElementwiseOptions& options, const Traceable& formula)
-    : state_(Formula::trace(lasting_name("Elementwise", name), formula.parameters, formula.function)),
+    : state_(
+          shared_with_equal(Formula::trace(lasting_name("Elementwise", name), formula.parameters, formula.function))),
       parameters_(formula.parameters),
       options_(options) {}
 

@@ -287,6 +287,12 @@ DEVICE_TEST("a new shape reuses the fused program, the arena and the gradients")
   CHECK(mentions(step.describe(), "backward"));
 }
 
+DEVICE_TEST("a formula that a step makes in each call is replayed") {
+  auto step = capture([](const Tensor& x) { return Elementwise("cube", [](expr::Value v) { return v * v * v; })(x); });
+  for (int i = 0; i < 5; ++i) CHECK_VALUES(step(full({1}, 2.0)), {8});
+  CHECK(step.replays() == 3);
+}
+
 DEVICE_TEST("a long recurrence is captured") {
   const Tensor k = randn({8}, {.requires_grad = true});
   const Tensor x = randn({100, 4, 8});

@@ -20,30 +20,14 @@ void FusedAttention::describe(Key& key) const {
 // that it declined, are cached here and not with the plans.
 std::shared_ptr<const cuda::AttentionGraph> FusedAttention::graph() const {
   constexpr size_t most_graphs = 512;
-  // Problems that differ only in their batch and lengths. Compiling takes a good part of a second, so all but the first
-  // few share kernels.
-  struct Family {
-    int members = 0;
-    std::shared_ptr<void> kernels;
-  };
-  constexpr int most_specialised = 1;
   static std::mutex mutex;
   static auto& graphs = *new std::map<std::vector<int64_t>, std::shared_ptr<const cuda::AttentionGraph>>;
-  static auto& families = *new std::map<std::vector<int64_t>, Family>;
 
   Key key;
   describe(key);
   std::vector<int64_t> words(key.words.begin(), key.words.end());
   words.push_back(device_.index());
-  std::vector<int64_t> family_words = words;
-  family_words.insert(family_words.end(), {problem_.tensors[0].sizes[3], problem_.tensors[2].sizes[3]});
   for (const auto& [sizes, strides] : problem_.tensors) {
-    family_words.insert(family_words.end(), {sizes[0] != 0, sizes[1]});
-    const int dyn = getenv("DYN") ? atoi(getenv("DYN")) : 2;
-    if (dyn == 0) family_words.push_back(sizes[2]);
-    for (size_t d = 0; dyn >= 2 && d < 4; ++d)
-      family_words.insert(family_words.end(),
-                          {alignment_of(2 * strides[d]), sizes[d] == 1, sizes[d] > 128, sizes[d] % 64 == 0});
     words.insert(words.end(), sizes.begin(), sizes.end());
     words.insert(words.end(), strides.begin(), strides.end());
   }
@@ -53,12 +37,7 @@ std::shared_ptr<const cuda::AttentionGraph> FusedAttention::graph() const {
   if (graphs.size() >= most_graphs)
     std::erase_if(graphs, [](const auto& kept) { return kept.second.use_count() <= 1; });
   cuda::activate(device_);
-  Family& family = families[family_words];
-  std::shared_ptr<const cuda::AttentionGraph> built;
-  if (++family.members > most_specialised)
-    built = cuda::AttentionGraph::build(problem_, pass_, cuda::cudnn(), &family.kernels);
-  if (!built) built = cuda::AttentionGraph::build(problem_, pass_, cuda::cudnn(), nullptr);
-  return graphs[std::move(words)] = built;
+  return graphs.emplace(std::move(words), cuda::AttentionGraph::build(problem_, pass_, cuda::cudnn())).first->second;
 }
 
 FusedAttention FusedAttention::with_strides(size_t slot, const Strides& strides) const {

@@ -18,12 +18,7 @@ int64_t uid_of(Slot slot) { return slot + 1; }
 
 class FrontendGraph final : public AttentionGraph {
  public:
-  FrontendGraph(const AttentionProblem& problem, AttentionPass pass, std::shared_ptr<void>* kernels)
-      : problem_(problem) {
-    if (kernels != nullptr) {
-      if (!*kernels) *kernels = std::make_shared<fe::KernelCache>();
-      graph_.set_dynamic_shape_enabled(true).set_kernel_cache(std::static_pointer_cast<fe::KernelCache>(*kernels));
-    }
+  FrontendGraph(const AttentionProblem& problem, AttentionPass pass) : problem_(problem) {
     graph_.set_io_data_type(type_of(query))
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
@@ -119,9 +114,9 @@ class FrontendGraph final : public AttentionGraph {
 }  // namespace
 
 std::unique_ptr<AttentionGraph> AttentionGraph::build(const AttentionProblem& problem, AttentionPass pass,
-                                                      cudnnHandle_t handle, std::shared_ptr<void>* kernels) {
+                                                      cudnnHandle_t handle) {
   try {
-    auto graph = std::make_unique<FrontendGraph>(problem, pass, kernels);
+    auto graph = std::make_unique<FrontendGraph>(problem, pass);
     if (graph->compile(handle)) return graph;
   } catch (const fe::cudnnException&) {  // Its older layers refuse by throwing.
     return nullptr;

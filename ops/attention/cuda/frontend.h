@@ -56,10 +56,8 @@ enum class AttentionPass : uint8_t { forward, backward };
 class AttentionGraph {
  public:
   /// Null if cuDNN cannot do it. CUDNN_FRONTEND_LOG_INFO=1 with CUDNN_FRONTEND_LOG_FILE=stderr shows why.
-  /// With `kernels`, which may be empty, it takes sizes as arguments, and shares its kernels with the graphs that
-  /// differ from it only in sizes.
   static std::unique_ptr<AttentionGraph> build(const AttentionProblem& problem, AttentionPass pass,
-                                               cudnnHandle_t handle, std::shared_ptr<void>* kernels);
+                                               cudnnHandle_t handle);
   virtual ~AttentionGraph() = default;
 
   [[nodiscard]] virtual int64_t workspace_bytes() const = 0;

@@ -3,6 +3,7 @@
 
 #include "reel/autograd/views.h"
 #include "reel/compiler/expr/copy.h"
+#include "reel/ops/attention/cuda/buckets.h"
 #include "reel/ops/attention/cuda/one_query.h"
 #include "reel/ops/attention/cuda/primitive.h"
 #include "reel/ops/attention/routes.h"
@@ -281,7 +282,14 @@ Tensor fused_attention(const AttentionCall& call) {
   return in_shape_of_call(output);
 }
 
-const FusedAttentionRoute::Registration route(fused_attention_route, Tier::preferred, fused_attention);
+Tensor attention_in_buckets(const AttentionCall& call) {
+  const bool may_pad = may_be_fused(call) && !is_plain_decoding(call);
+  const std::optional<AttentionCall> padded = may_pad ? padded_to_bucket(call) : std::nullopt;
+  const Tensor output = padded ? fused_attention(*padded) : Tensor();
+  return output.defined() ? output.narrow(-2, 0, call.queries()) : fused_attention(call);
+}
+
+const FusedAttentionRoute::Registration route(fused_attention_route, Tier::preferred, attention_in_buckets);
 
 }  // namespace
 }  // namespace reel::detail

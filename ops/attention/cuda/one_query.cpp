@@ -60,11 +60,9 @@ PlanPtr build(const Node& node) {
     problem.lengths = run.at<const int64_t>(3);
     problem.out = run.data[4];
     problem.parts = static_cast<float*>(run.workspace);
-    attend.launch(
-        {.blocks = blocks, .threads = OneQuery::threads, .blocks_y = problem.splits, .awaits_predecessors = true},
-        cuda::stream_of(run), problem);
-    if (splits > 1)
-      join.launch({.blocks = blocks, .threads = size, .awaits_predecessors = true}, cuda::stream_of(run), problem);
+    attend.launch({.blocks = blocks, .threads = OneQuery::threads, .blocks_y = problem.splits}, cuda::stream_of(run),
+                  problem);
+    if (splits > 1) join.launch({.blocks = blocks, .threads = size}, cuda::stream_of(run), problem);
   });
 }
 

@@ -42,8 +42,6 @@ template <class T, int Size>
 __global__ void __launch_bounds__(OneQuery::threads) attend_one_query(const __grid_constant__ OneQuery p) {
   constexpr int lanes = Size / 8;
   constexpr int teams = OneQuery::threads / lanes;
-  release_successors();
-  await_predecessors();
   const int item = blockIdx.x / p.heads;
   const int head = blockIdx.x % p.heads;
   const int team = threadIdx.x / lanes;
@@ -116,8 +114,6 @@ __global__ void __launch_bounds__(OneQuery::threads) attend_one_query(const __gr
 
 template <class T, int Size>
 __global__ void __launch_bounds__(Size) join_one_query(const __grid_constant__ OneQuery p) {
-  release_successors();
-  await_predecessors();
   const float* const parts = p.parts + int64_t{blockIdx.x} * p.splits * (Size + 2);
   float highest = math::lowest<float>();
   for (int i = 0; i < p.splits; ++i) highest = math::maximum(highest, parts[i * (Size + 2) + Size]);

@@ -48,9 +48,7 @@ PlanPtr build(const Node& node) {
   const cuda::Function<FewRows> kernel(
       {"reel/ops/linear/cuda/few_rows.cuh",
        fmt::format("few_rows<{}, {}, {}, Epilogue>", cuda::type_name(dtype), shape.m, slices), epilogue->definition()});
-  const cuda::Grid grid{.blocks = ceil_div(shape.n, FewRows::warps / slices),
-                        .threads = 32 * FewRows::warps,
-                        .awaits_predecessors = true};
+  const cuda::Grid grid{.blocks = ceil_div(shape.n, FewRows::warps / slices), .threads = 32 * FewRows::warps};
   return make_plan("nvrtc", 0, [kernel, grid, shape, epilogue = std::move(*epilogue)](const Run& run) {
     kernel.launch(grid, cuda::stream_of(run),
                   {run.data[a], run.data[b], run.data[bias], shape.a.leading, shape.b.leading,

@@ -33,13 +33,6 @@ __global__ void __launch_bounds__(32 * FewRows::warps) few_rows(const __grid_con
   const int depth = column < p.columns ? p.depth : 0;
   const T* line = static_cast<const T*>(p.b) + column * p.b_leading;
 
-  // While the kernels before this one run, its weights are already on their way to the L2 cache.
-  release_successors();
-  for (int at = threadIdx.x % (32 * Slices) * 8 * width; at < math::minimum(depth, FewRows::batch * span);
-       at += 8 * span)
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(line + at));
-  await_predecessors();
-
   Total<SumOf, float> sums[Rows];
   for (int start = threadIdx.x % (32 * Slices) * width; start < depth; start += FewRows::batch * span) {
     Pack<T, width> weights[FewRows::batch];

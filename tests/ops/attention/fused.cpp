@@ -95,13 +95,16 @@ DEVICE_TEST("half-precision attention: one query") {
          {"wide heads", {2, 1, 1, 256}, {2, 1, 1100, 256}, {.scale = 0.2}, bfloat16, false}});
 }
 
-GPU_TEST("half-precision attention: lengths that share kernels") {
+GPU_TEST("half-precision attention: lengths that keep changing") {
   std::vector<Case> cases;
-  for (const int64_t length : {40, 56, 24, 200, 136, 328, 37, 101, 15, 141, 203}) {
-    const Shape shape{2 + length % 3, 3, length, 32};
+  for (const int64_t length : {63, 62, 61, 60, 40, 101, 15}) {
+    const Shape shape{2, 3, length, 32};
     cases.push_back(
         {fmt::format("masked, {}", length), shape, shape, {.attn_mask = rand({shape[0], 1, 1, length}).lt(0.8)}});
     cases.push_back({fmt::format("causal, {}", length), shape, shape, {.is_causal = true}});
+    cases.push_back(
+        {fmt::format("learned, {}", length), shape, shape, {.attn_mask = randn({3, length, length}).requires_grad_()}});
+    cases.push_back({fmt::format("lengths, {}", length), shape, shape, {.key_lengths = tensor({length, length / 2})}});
   }
   check(cases);
 }
