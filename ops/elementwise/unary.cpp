@@ -115,7 +115,7 @@ Tensor asinh(const Tensor& input) {
 Tensor acosh(const Tensor& input) {
   static const Formula formula(
       "acosh",
-      [](Value x) { return where(x > 1e8, log(x) + std::numbers::ln2, log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))); },
+      [](Value x) { return where(abs(x) > 1e8, log(x) + std::numbers::ln2, log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))); },
       [](Value x, Value /*y*/, Value grad) { return grad * rsqrt(square(x) - 1); });
   return compute(nullptr, formula, {input}, Takes::reals);
 }
