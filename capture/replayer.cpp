@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "reel/backend/cpu/parallel.h"
 #include "reel/capture/launch_bound.h"
+#include "reel/capture/precompile.h"
 #include "reel/compiler/schedule/dependencies.h"
 #include "reel/runtime/cpu_scalar.h"
 
@@ -37,7 +37,7 @@ std::optional<Device> only_gpu_of(const Program& program) {
 
 }  // namespace
 
-Replayer::Replayer(Program program, const Trace& trace, bool has_new_kernels)
+Replayer::Replayer(Program program, const Trace& trace)
     : program_(std::move(program)),
       gpu_(only_gpu_of(program_)),
       placement_{GradientBlocks::of(program_), std::vector<bool>(program_.buffers.size())},
@@ -70,14 +70,19 @@ Replayer::Replayer(Program program, const Trace& trace, bool has_new_kernels)
     if (is_moving_[slot]) moving_slots_.push_back(slot);
   }
 
-  if (has_new_kernels) compile_in_parallel();
-  for (std::vector<Step>* steps : {&steps_, &refreshes_}) {
-    for (Step& step : *steps) {
-      const NodeLaunch& node = step.launch;
-      if (dynamic_cast<const ReadScalar*>(node.primitive.get()) == nullptr)
-        step.plan = plan_for(*node.primitive, node.uses, node.device);
-    }
+  Precompiler precompiler(steps_.size(), [&](size_t i) {
+    const NodeLaunch& node = steps_[i].launch;
+    return program_.nodes[i].is<Map>() ? std::optional(Precompiler::Map{node.primitive.get(), node.uses, node.device})
+                                       : std::nullopt;
+  });
+  const auto make_plan = [](Step& step) {
+    step.plan = plan_for(*step.launch.primitive, step.launch.uses, step.launch.device);
+  };
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    if (!program_.nodes[i].is<ReadScalar>()) make_plan(steps_[i]);
+    precompiler.has_planned(i);
   }
+  std::ranges::for_each(refreshes_, make_plan);
   plan();
 }
 
@@ -85,20 +90,6 @@ Replayer::Step Replayer::step_for(const Program& program, const Node& node) {
   Step step{NodeLaunch(node), {}, nullptr, program.is_host_work(node), node.is_backward};
   for (const Number& number : step.launch.numbers) step.slots.push_back(number.slot);
   return step;
-}
-
-/// Only fills the cache of compiled kernels: the plans are dropped.
-void Replayer::compile_in_parallel() const {
-  std::vector<const NodeLaunch*> maps;
-  for (size_t i = 0; i < steps_.size(); ++i) {
-    if (steps_[i].launch.device.is_cuda() && program_.nodes[i].is<Map>()) maps.push_back(&steps_[i].launch);
-  }
-  std::atomic<size_t> next = 0;
-  constexpr int64_t worth_a_thread = 1 << 20;
-  cpu::parallel_for(std::ssize(maps), worth_a_thread, [&](int64_t /*begin*/, int64_t /*end*/) {
-    for (size_t i = next++; i < maps.size(); i = next++)
-      (void)gpu_backend->prepare(*maps[i]->primitive, maps[i]->uses, maps[i]->device);
-  });
 }
 
 void Replayer::plan() {

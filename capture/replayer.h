@@ -18,7 +18,7 @@ namespace reel::detail::capture {
 class Replayer {
  public:
   /// Prepares all plans, so it may compile. `trace` is one that the program was made from.
-  Replayer(Program program, const Trace& trace, bool has_new_kernels);
+  Replayer(Program program, const Trace& trace);
 
   /// Takes all the memory that the run needs, and has no other effect.
   void prepare(const Bindings& bindings, StepMemory& memory);
@@ -63,7 +63,6 @@ class Replayer {
   };
 
   static Step step_for(const Program& program, const Node& node);
-  void compile_in_parallel() const;
   void plan();
   void find_mirrors(const Bindings& bindings);
   void note_movement(const Bindings& bindings);

@@ -2,7 +2,9 @@
 #include <exception>
 
 #include "reel/capture/launch_bound.h"
+#include "reel/capture/precompile.h"
 #include "reel/capture/trace.h"
+#include "reel/compiler/expr/formula_call.h"
 #include "reel/runtime/allocate.h"
 
 namespace reel::detail::capture {
@@ -20,9 +22,16 @@ class UnfusedRun {
   }
 
   void run() {
+    Precompiler precompiler(trace_.launches.size(), [&](size_t i) {
+      const Trace::Launch& launch = trace_.launches[i];
+      const auto* map = dynamic_cast<const FormulaCall*>(launch.primitive.get());
+      return map != nullptr ? std::optional(Precompiler::Map{map, trace_.uses_of(launch), launch.device})
+                            : std::nullopt;
+    });
     for (const Trace::Launch& launch : trace_.launches) {
       const Uses uses = trace_.uses_of(launch);
       const bool has_run = (!failure_ || is_set_up(uses)) && attempt(launch);
+      if (!failure_) precompiler.has_planned(&launch - trace_.launches.data());
       for (const Use& use : uses) {
         if (!has_run && use.writes() && !is_external(use)) is_spoiled_[use.buffer] = true;
         if (use.defined() && last_uses_[use.buffer] == &launch) storages_[use.buffer] = {};

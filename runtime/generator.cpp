@@ -73,8 +73,8 @@ const Generator& default_generator() {
 
 void manual_seed(uint64_t seed) { default_generator().manual_seed(seed); }
 
-DefaultGenerator::DefaultGenerator(Generator generator)
-    : generator_(std::move(generator)), previous_(std::exchange(guarded_default, &generator_)) {}
+DefaultGenerator::DefaultGenerator(Generator generator)  // NOLINT(performance-unnecessary-value-param)
+    : generator_(generator), previous_(std::exchange(guarded_default, &generator_)) {}
 
 DefaultGenerator::~DefaultGenerator() { guarded_default = previous_; }
 

@@ -14,7 +14,7 @@ CUDA_SWITCH = re.compile(r"REEL_WITH_CUDA|with_cuda|REEL_IF_CUDA")
 CUDA_HEADER = re.compile(r"^#include <(cuda|cudnn|cublas|nvrtc|curand|nccl|cub/|nvtx)", re.MULTILINE)
 
 
-def faults_of(sources):
+def faults_of(sources: dict[Path, str]) -> list[str]:
     """`sources` maps paths to their texts."""
     faults = []
     edges = {}
@@ -40,7 +40,7 @@ def faults_of(sources):
     return faults
 
 
-def check_the_check():
+def check_the_check() -> None:
     for sources in (
         {"tensor/a.h": '#include "reel/runtime/b.h"'},
         {"ops/x/a.cpp": '#include "reel/ops/y/b.h"', "ops/y/c.cpp": '#include "reel/ops/x/d.h"'},
@@ -52,7 +52,7 @@ def check_the_check():
         assert len(faults_of({Path(path): text for path, text in sources.items()})) == 1, sources
 
 
-def main():
+def main() -> int:
     check_the_check()
     paths = [path for layer in LAYERS for path in (ROOT / layer).rglob("*") if path.suffix in (".h", ".cpp", ".cuh", ".cu")]
     faults = faults_of({path.relative_to(ROOT): path.read_text() for path in paths})

@@ -3,6 +3,7 @@
 #include "reel/ops/elementwise/elementwise.h"
 #include "reel/ops/elementwise/require.h"
 #include "reel/ops/embedding/embedding.h"
+#include "reel/ops/embedding/lookup.h"
 #include "reel/ops/index/index.h"
 #include "reel/ops/index/selection.h"
 #include "reel/ops/sort/sort.h"
@@ -43,8 +44,9 @@ Tensor embedding_bag(const Tensor& input, const Tensor& weight, const EmbeddingB
     check_floating(op, "weight", weight);
     check_rank(op, "input", input, 1, 2);
     const Tensor ids = positions_for(op, "input", input, weight);
-    Tensor rows = widened(embedding(
-        ids.flatten(), weight, {options.padding_idx, options.max_norm, options.norm_type, options.scale_grad_by_freq}));
+    Tensor rows =
+        widened(look_up_rows(op, ids.flatten(), weight,
+                             {options.padding_idx, options.max_norm, options.norm_type, options.scale_grad_by_freq}));
     if (options.per_sample_weights.defined()) {
       if (mode != 0) fail(op, "per_sample_weights needs mode \"sum\", not \"{}\"", options.mode);
       check_shape_is(op, "per_sample_weights", options.per_sample_weights, input.shape());

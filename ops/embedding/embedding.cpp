@@ -2,6 +2,7 @@
 
 #include "reel/autograd/views.h"
 #include "reel/compiler/expr/formula.h"
+#include "reel/ops/embedding/lookup.h"
 #include "reel/ops/index/selection.h"
 #include "reel/ops/reduce/reduce.h"
 #include "reel/runtime/allocate.h"
@@ -12,13 +13,11 @@ namespace {
 
 using namespace detail;
 
-constexpr const char* op = "embedding";
-
 /// Scales the `rows` that are longer than `max_norm`, and writes them back. Repeated rows write the same values.
 void limit_norms(const Tensor& rows, const Tensor& weight, const Tensor& ids, const Selection& selection,
                  const EmbeddingOptions& options) {
   static const Formula limit(
-      op, [](Value x, Value norm, Value most) { return where(norm > most, x * (most / (norm + 1e-7)), x); });
+      "embedding", [](Value x, Value norm, Value most) { return where(norm > most, x * (most / (norm + 1e-7)), x); });
   const Tensor exact = is_half(rows.dtype()) ? rows.to(float32) : rows;
   const Tensor norms = vector_norm(exact, -1, {.ord = options.norm_type, .keepdim = true});
   evaluate_into({rows}, limit, {rows, norms, *options.max_norm});
@@ -27,13 +26,18 @@ void limit_norms(const Tensor& rows, const Tensor& weight, const Tensor& ids, co
 
 /// For each id, how often it occurs.
 Tensor frequencies(const Tensor& ids, int64_t rows) {
-  const Selection each{.op = op, .shape = ids.shape(), .indexed = 0, .follows = Shape(ids.shape().size(), -1)};
+  const Selection each{.op = "embedding", .shape = ids.shape(), .indexed = 0, .follows = Shape(ids.shape().size(), -1)};
   return take_values(spread({rows}, ids, each, ids.new_ones({}, {.dtype = int64})), ids, each);
 }
 
 }  // namespace
 
 Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptions& options) {
+  return look_up_rows("embedding", input, weight, options);
+}
+
+Tensor detail::look_up_rows(const char* op, const Tensor& input, const Tensor& weight,
+                            const EmbeddingOptions& options) {
   check_rank(op, "weight", weight, 2);
   const Tensor ids = positions_for(op, "input", input, weight);
   const int64_t count = weight.size(0);

@@ -237,10 +237,11 @@ struct FoldInOrder {
                   const View<const T>& values, const View<const Math<T>>& heads, const View<Math<T>>& new_heads,
                   const View<T>& table) const {
     const int64_t element = peel(item, within.count);
-    const int64_t first = table ? item : item * chunk;
+    const bool joins = !new_heads;  // An empty table has no address either.
+    const int64_t first = joins ? item : item * chunk;
     const int64_t offset = offsets.data[first];
     const bool continues = first > 0 && offsets.data[first - 1] == offset;
-    if (offset < 0 || continues == static_cast<bool>(table)) return;
+    if (offset < 0 || continues == joins) return;
 
     const Place at = within.locate(element);
     const auto value = [&](int64_t i) {
@@ -250,7 +251,7 @@ struct FoldInOrder {
     Math<T> total = value(first);
     int64_t i = first + 1;
     for (; i % chunk != 0 && in_run(i); ++i) total = fold(total, value(i));
-    if (!table) {
+    if (!joins) {
       new_heads.data[item * within.count + element] = total;
       return;
     }

@@ -100,13 +100,17 @@ struct Qr {
   /// Leaves the reflection's vector below the diagonal; its first element is 1.
   template <class T>
   static T make_reflection(const Matrix<T>& a, int64_t k) {
+    // Subnormal numbers have too few bits for an orthogonal reflection, so a tiny column is scaled up, which is exact.
+    T largest = 0;
+    for (int64_t i = k; i < a.rows; ++i) largest = math::maximum(largest, math::abs(a(i, k)));
+    const T gain = largest < static_cast<T>(0x1p-80) ? static_cast<T>(0x1p80) : T{1};
     T tail = 0;
-    for (int64_t i = k + 1; i < a.rows; ++i) tail = math::hypot(tail, a(i, k));
+    for (int64_t i = k + 1; i < a.rows; ++i) tail = math::hypot(tail, a(i, k) * gain);
     if (tail == 0) return 0;
-    const T head = a(k, k);
+    const T head = a(k, k) * gain;
     const T length = -math::copysign(math::hypot(head, tail), head);
-    for (int64_t i = k + 1; i < a.rows; ++i) a(i, k) /= head - length;
-    a(k, k) = length;
+    for (int64_t i = k + 1; i < a.rows; ++i) a(i, k) = a(i, k) * gain / (head - length);
+    a(k, k) = length / gain;
     return (length - head) / length;
   }
 
