@@ -43,7 +43,7 @@ void measure_compiling(std::string_view name, const std::function<Tensor(const T
   for (const int64_t length : {32, 320, 3200}) {
     const Tensor x = sequence(length);
     double best = INFINITY;
-    for (int round = 0; round < 3; ++round) {
+    for (int round = 0; round < (length < 1000 ? 3 : 1); ++round) {
       auto step = capture([&] {
         x.set_grad({});
         std::vector<Tensor> states{zeros({batch, width})};

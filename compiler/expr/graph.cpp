@@ -53,14 +53,30 @@ Typing typing_of(Op op) {
   return op < Op::where ? typings[static_cast<int>(op)] : Typing::special;
 }
 
+size_t Graph::place_of(const Term& term) const {
+  const int64_t words[] = {static_cast<int64_t>(term.op) << 8 | static_cast<int64_t>(term.type), term.arguments[0],
+                           term.arguments[1], term.arguments[2], term.detail};
+  size_t place = hash_of(words) * 0x9E3779B97F4A7C15U >> 32 & (table_.size() - 1);
+  while (table_[place] != no_term && terms_[table_[place]] != term) place = (place + 1) & (table_.size() - 1);
+  return place;
+}
+
 TermId Graph::add(const Term& term) {
-  const auto [found, is_new] = known_.emplace(term, size());
-  if (is_new) terms_.push_back(term);
-  return found->second;
+  if (2 * terms_.size() >= table_.size()) {
+    table_.assign(std::max<size_t>(32, 4 * table_.size()), no_term);
+    for (TermId id = 0; id < size(); ++id) table_[place_of(terms_[id])] = id;
+  }
+  TermId& id = table_[place_of(term)];
+  if (id == no_term) {
+    id = size();
+    terms_.push_back(term);
+  }
+  return id;
 }
 
 std::vector<TermId> Graph::splice(const Graph& other, const std::function<TermId(TermId, const Term&)>& substitute) {
   std::vector<TermId> renumbered;
+  renumbered.reserve(other.terms_.size());
   for (TermId id = 0; id < other.size(); ++id) {
     Term term = other[id];
     for (TermId& argument : term.arguments) {
@@ -88,8 +104,7 @@ TermId Graph::add_rounded(TermId value, DType dtype) {
 
 TermId Graph::as_stored(TermId value, DType dtype) const {
   if (terms_[value].type == dtype) return value;
-  const auto found = known_.find(cast_of(value, dtype));
-  return found != known_.end() ? found->second : no_term;
+  return table_[place_of(cast_of(value, dtype))];
 }
 
 bool Graph::has_reduction() const {

@@ -125,8 +125,12 @@ class Graph {
   std::vector<TermId> outputs;
 
  private:
+  /// Where `term` is in the table, or the free place that it would take.
+  [[nodiscard]] size_t place_of(const Term& term) const;
+
   std::vector<Term> terms_;
-  std::map<Term, TermId> known_;
+  /// A hash table with linear probing. The passes copy graphs all the time, which a table of nodes would make slow.
+  std::vector<TermId> table_;
 };
 
 /// While it lives, operations on Values add terms to `graph`.
