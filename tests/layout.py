@@ -17,7 +17,7 @@ CUDA_HEADER = re.compile(r"^#include <(cuda|cudnn|cublas|nvrtc|curand|nccl|cub/|
 def faults_of(sources: dict[Path, str]) -> list[str]:
     """`sources` maps paths to their texts."""
     faults = []
-    edges = {}
+    edges: dict[Path, set[Path]] = {}
     for path, text in sources.items():
         is_cuda = "cuda" in path.parts
         if CUDA_SWITCH.search(text):
