@@ -26,7 +26,7 @@ PlanPtr build(const Node& node) {
       cuda::synchronize(from);
       activate(to);
     }
-    cudaStream_t stream = transfer.has_own_stream ? bits_as<cudaStream_t>(run.arguments[0].bits) : stream_of(run);
+    cudaStream_t stream = transfer.has_own_stream ? std::bit_cast<cudaStream_t>(run.arguments[0].bits) : stream_of(run);
     check(cudaMemcpyAsync(run.data[1], run.data[0], bytes, cudaMemcpyDefault, stream), "copying between devices");
     if (!transfer.has_own_stream && (from.is_cuda() || is_pinned(run.data[0])))
       cuda::synchronize(to.is_cuda() ? to : from);
