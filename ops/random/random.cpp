@@ -109,6 +109,7 @@ Tensor fill_normal(std::string_view op, Tensor target, const NormalOptions& opti
 
 /// Refuses a range with whole numbers that `dtype` cannot hold.
 void check_holds(std::string_view op, DType dtype, int64_t lowest, int64_t highest) {
+  if (is_complex(dtype)) fail(op, "cannot draw integers of dtype {}", dtype);
   if (dtype == int64) return;
   int64_t most = dtype == bool_ ? 1 : 255;
   int64_t least = 0;
