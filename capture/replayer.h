@@ -80,7 +80,7 @@ class Replayer {
   std::vector<Bound> bound_;
   /// The one GPU that the program uses. With none or several there is no graph.
   std::optional<Device> gpu_;
-  Placement placement_;
+  MemoryPlacement placement_;
   MemoryPlan memory_;
   std::vector<std::shared_ptr<Mirror>> mirrors_;  ///< by refresh
 

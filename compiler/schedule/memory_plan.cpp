@@ -27,7 +27,7 @@ struct Lifetime {
 };
 
 std::vector<Lifetime> lifetimes_of(const Program& program, const std::vector<int64_t>& workspace_bytes,
-                                   const Placement& placement, MemoryPlan& plan) {
+                                   const MemoryPlacement& placement, MemoryPlan& plan) {
   std::vector<Lifetime> lifetimes;
   for (size_t b = 0; b < program.buffers.size(); ++b) {
     lifetimes.push_back(
@@ -154,7 +154,7 @@ int64_t GradientBlocks::bytes_on(Device device) const {
 }
 
 MemoryPlan plan_memory(const Program& program, const std::vector<int64_t>& workspace_bytes,
-                       const Placement& placement) {
+                       const MemoryPlacement& placement) {
   MemoryPlan plan{std::vector<int64_t>(program.buffers.size(), -1), std::vector<int64_t>(program.nodes.size(), -1), {}};
   std::map<int, std::vector<Lifetime>> by_device;
   for (const Lifetime& lifetime : lifetimes_of(program, workspace_bytes, placement, plan))

@@ -21,7 +21,7 @@ struct GradientBlocks {
 };
 
 /// What lies in the planned memory, besides the temporaries that are not results.
-struct Placement {
+struct MemoryPlacement {
   GradientBlocks gradients{};
   /// By buffer: results and external buffers that are copied out after the run, and in before it.
   std::vector<bool> is_staged{};
@@ -37,6 +37,6 @@ struct MemoryPlan {
 
 /// Lets buffers share memory if their lifetimes do not overlap.
 MemoryPlan plan_memory(const Program& program, const std::vector<int64_t>& workspace_bytes,
-                       const Placement& placement = {});
+                       const MemoryPlacement& placement = {});
 
 }  // namespace reel::detail

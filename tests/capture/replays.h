@@ -84,7 +84,7 @@ int64_t count_of(const detail::Program& program) {
 
 /// With the results in the arena, as on a GPU.
 inline int64_t arena_bytes(const detail::Program& program) {
-  detail::Placement placement{detail::GradientBlocks::of(program), std::vector<bool>(program.buffers.size())};
+  detail::MemoryPlacement placement{detail::GradientBlocks::of(program), std::vector<bool>(program.buffers.size())};
   for (const detail::Use& result : program.results) placement.is_staged[result.buffer] = true;
   return plan_memory(program, std::vector<int64_t>(program.nodes.size()), placement).arena_bytes.at(0).second;
 }
