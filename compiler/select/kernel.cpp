@@ -50,6 +50,8 @@ std::vector<const Kernel*> kernels_for(const Node& node) {
   return found;
 }
 
+bool has_own_kernel(const Node& node) { return !std::ranges::all_of(kernels_for(node), &Kernel::calls_vendor); }
+
 bool may_sum_in_stores(const Node& node) {
   return std::ranges::any_of(all_for(node), [&](const Kernel& kernel) {
     return kernel.platform == platform_of(node) && kernel.sums_in_stores;

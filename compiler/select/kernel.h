@@ -49,6 +49,9 @@ PlanPtr prepare_core(const Node& node) {
 /// The kernels of the node's device that accept it with its stores, by tier and name.
 std::vector<const Kernel*> kernels_for(const Node& node);
 
+/// Whether one of those calls no vendor.
+bool has_own_kernel(const Node& node);
+
 /// Whether any kernel of the node's core and device can sum in its stores. It spares a pass from trying.
 bool may_sum_in_stores(const Node& node);
 

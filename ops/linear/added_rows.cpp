@@ -116,12 +116,11 @@ void add_rows_first(Program& program) {
   Accesses accesses(program);
   for (int p = 0; p < std::ssize(program.nodes); ++p) {
     const Node& node = program.nodes[p];
-    if (!node.is<MatrixProduct>() || !node.core_as<MatrixProduct>().is_plain()) continue;
+    if (!is_plain_product(node)) continue;
     const Use& result = node.operands[out];
     const NodeSet readers = accesses.readers(result.buffer);
     if (result.shape().size() != 2 || node.operands[a].dtype() != float32 || node.operands[b].dtype() != float32 ||
-        node.operands[row_sums].defined() || accesses.is_visible(result.buffer) ||
-        accesses.sole_writer(result.buffer) != p || readers.empty() ||
+        accesses.is_visible(result.buffer) || accesses.sole_writer(result.buffer) != p || readers.empty() ||
         !std::ranges::all_of(readers, [&](int c) { return commutes(program, accesses, p, c); }))
       continue;
     for (const int c : readers) exchange(program, accesses, p, c);

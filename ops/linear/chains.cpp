@@ -19,9 +19,7 @@ constexpr size_t most_links_past_others = 2;
 
 /// The node with a store that does not keep its result, if it is a product that can have that.
 std::optional<Node> as_link(Node node) {
-  if (!node.is<MatrixProduct>() || !node.core_as<MatrixProduct>().is_plain() || node.operands[row_sums].defined() ||
-      node.operands[out].shape().size() != 2)
-    return {};
+  if (!is_plain_product(node) || node.operands[out].shape().size() != 2) return {};
   std::optional<Region> region = whole_store_of(node, out);
   if (region->outputs[0].per_row || region->outputs[0].is_packed) {  // Then the result itself is what it hands on.
     std::swap(region->outputs.front(), region->outputs.back());
@@ -58,7 +56,7 @@ class Chains {
     chain->core = std::make_shared<ProductChain>(std::move(is_read));
     chain->ops = {chain->core->name()};
     chain->origin = -1;
-    if (std::ranges::all_of(kernels_for(*chain), &Kernel::calls_vendor)) return;
+    if (!has_own_kernel(*chain)) return;
     accesses_.replace(c, {});
     accesses_.replace(p, std::move(*chain));
   }

@@ -57,6 +57,12 @@ class MatrixProduct final : public PrimitiveOf<MatrixProduct>, public Arithmetic
   double beta_;
 };
 
+/// Whether the node computes a @ b, with or without a bias, and nothing else.
+inline bool is_plain_product(const Node& node) {
+  return node.is<MatrixProduct>() && node.core_as<MatrixProduct>().is_plain() &&
+         !node.operands[MatrixProduct::row_sums].defined();
+}
+
 /// The store of a product that BLAS could do by writing to the store's target instead: the result is not kept, and the
 /// target has aligned rows. Else null. Whether the store's function can be done too is the caller's question.
 const Store* redirecting_store(const Node& product);

@@ -58,8 +58,8 @@ class Scalings {
   /// Whether the node is only a product, and has a gap on each side.
   [[nodiscard]] bool is_free_product(int position) const {
     const Node& node = nodes_[position];
-    return node.is<MatrixProduct>() && node.core_as<MatrixProduct>().is_plain() && !node.operands[bias].defined() &&
-           !node.operands[row_sums].defined() && !nodes_[position - 1].core && !nodes_[position + 1].core;
+    return is_plain_product(node) && !node.operands[bias].defined() && !nodes_[position - 1].core &&
+           !nodes_[position + 1].core;
   }
 
   /// A product can scale it as it stores it.

@@ -19,9 +19,7 @@ constexpr int64_t most_depth_to_save = 2048;
 std::vector<Use> as_sum(const Node& node) {
   using enum MatrixProduct::Slot;
   if (node.is<ProductSum>()) return node.operands;
-  if (!node.is<MatrixProduct>() || !node.core_as<MatrixProduct>().is_plain() || node.operands[row_sums].defined() ||
-      node.operands[out].shape().size() != 2)
-    return {};
+  if (!is_plain_product(node) || node.operands[out].shape().size() != 2) return {};
   return {node.operands[out], node.operands[bias], node.operands[a], node.operands[b]};
 }
 
@@ -104,9 +102,7 @@ class ProductSums {
              .device = nodes_[late].device,
              .ops = {core->name()},
              .is_backward = nodes_[late].is_backward};
-    const bool runs_as_one =
-        std::ranges::any_of(kernels_for(sum), [](const Kernel* kernel) { return !kernel->calls_vendor; });
-    return runs_as_one ? std::optional(std::move(sum)) : std::nullopt;
+    return has_own_kernel(sum) ? std::optional(std::move(sum)) : std::nullopt;
   }
 
   const Program& program_;

@@ -23,15 +23,14 @@ constexpr int64_t least_weights = 1 << 18;
 std::optional<cuda::Epilogue> epilogue_for(const Node& node) {
   const Uses operands = node.operands;
   const DType dtype = operands[a].dtype();
-  const auto& product = node.core_as<MatrixProduct>();
   const ProductShape shape(operands);
   const int64_t unit = 16 / element_size(dtype);
   const bool has_dense_rows = !shape.a.transposed && (shape.m == 1 || shape.a.leading % unit == 0);
   if (gpu::kernels() == "vendor" || math_dtype(dtype) != float32 || operands[out].dtype() != dtype ||
-      !product.is_plain() || operands[row_sums].defined() || shape.batch != 1 || shape.m > most_rows ||
-      shape.n * shape.k < least_weights || std::max(shape.n, shape.k) > 1 << 30 || shape.k < 32 * unit ||
-      shape.k % unit != 0 || !has_dense_rows || !shape.b.transposed || shape.b.leading % unit != 0 ||
-      operands[a].alignment() < 16 || operands[b].alignment() < 16)
+      !is_plain_product(node) || shape.batch != 1 || shape.m > most_rows || shape.n * shape.k < least_weights ||
+      std::max(shape.n, shape.k) > 1 << 30 || shape.k < 32 * unit || shape.k % unit != 0 || !has_dense_rows ||
+      !shape.b.transposed || shape.b.leading % unit != 0 || operands[a].alignment() < 16 ||
+      operands[b].alignment() < 16)
     return {};
   return cuda::Epilogue::of(node, out, {.column_dim = operands[out].shape().size() - 1, .width = 1});
 }

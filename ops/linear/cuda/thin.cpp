@@ -25,7 +25,7 @@ std::optional<cuda::Epilogue> epilogue_for(const Node& node) {
   const Uses operands = node.operands;
   const DType dtype = operands[a].dtype();
   if (gpu::kernels() == "vendor" || cuda::properties().architecture < 80 || !is_half(dtype) ||
-      operands[out].dtype() != dtype || !node.core_as<MatrixProduct>().is_plain() || operands[row_sums].defined())
+      operands[out].dtype() != dtype || !is_plain_product(node))
     return {};
   const ProductShape shape(operands);
   const bool has_words = shape.b.transposed ? shape.b.leading % 8 == 0 : (shape.b.leading | shape.n) % 2 == 0;

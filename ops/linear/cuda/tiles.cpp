@@ -102,9 +102,7 @@ std::optional<tile::Factors> split_factors_for(const Node& node) {
   constexpr int64_t least_depth = 2048;
   constexpr int64_t most_results = 1 << 17;
   const Uses operands = node.operands;
-  const auto& product = node.core_as<MatrixProduct>();
-  if (!tile::is_supported() || !is_half(operands[a].dtype()) || !product.is_plain() || operands[bias].defined() ||
-      operands[row_sums].defined())
+  if (!tile::is_supported() || !is_half(operands[a].dtype()) || !is_plain_product(node) || operands[bias].defined())
     return {};
   const ProductShape shape(operands);
   const auto has_lines = [&](size_t slot, const MatrixWalk& walk) {
