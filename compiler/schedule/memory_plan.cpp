@@ -95,29 +95,40 @@ int64_t place_in_lowest_gaps(std::span<const Lifetime> lifetimes) {
   return end;
 }
 
-/// The same, but better than in the given order: the one that ends highest goes first, a few times over.
+/// The same, but better than in the given order. It tries that of bytes times duration, and, a few times over, letting
+/// the one that ends highest go first.
 int64_t place_in_best_order(std::span<Lifetime> lifetimes) {
   constexpr size_t most_rounds = 24;
   constexpr size_t most_comparisons = 1 << 21;
   // Another order changes which nodes may run side by side, so it has to save one part in this many.
-  constexpr int64_t least_share = 64;
-  const auto end_of_shared = [](const Lifetime& lifetime) {
-    return lifetime.last == INT64_MAX ? 0 : *lifetime.offset + lifetime.bytes;
-  };
+  constexpr int64_t least_share = 128;
+  const auto is_shared = [](const Lifetime& lifetime) { return lifetime.last != INT64_MAX; };
   const auto movable = std::ranges::find(lifetimes, false, &Lifetime::is_placed);
   int64_t least = place_in_lowest_gaps(lifetimes);
   const size_t rounds = std::min(most_rounds, most_comparisons / (lifetimes.size() * lifetimes.size()));
   if (movable == lifetimes.end() || rounds == 0) return least;
+
   std::vector<Lifetime> best(lifetimes.begin(), lifetimes.end());
+  std::vector<Lifetime> by_area = best;
+  const auto try_order = [&](std::span<const Lifetime> order) {
+    const int64_t end = place_in_lowest_gaps(order);
+    if (end >= least - least / least_share) return;
+    least = end;
+    best.assign(order.begin(), order.end());
+  };
   for (size_t round = 0; round < rounds; ++round) {
-    const auto highest = std::ranges::max_element(movable, lifetimes.end(), {}, end_of_shared);
+    const auto highest = std::ranges::max_element(movable, lifetimes.end(), {}, [&](const Lifetime& lifetime) {
+      return is_shared(lifetime) ? *lifetime.offset + lifetime.bytes : 0;
+    });
     if (highest == movable) break;
     std::rotate(movable, highest, highest + 1);
-    const int64_t end = place_in_lowest_gaps(lifetimes);
-    if (end >= least - least / least_share) continue;
-    least = end;
-    best.assign(lifetimes.begin(), lifetimes.end());
+    try_order(lifetimes);
   }
+  std::ranges::stable_sort(by_area.begin() + (movable - lifetimes.begin()), by_area.end(), std::greater(),
+                           [&](const Lifetime& lifetime) {
+                             return is_shared(lifetime) ? lifetime.bytes * (lifetime.last - lifetime.first + 1) : 0;
+                           });
+  try_order(by_area);
   return place_in_lowest_gaps(best);
 }
 
