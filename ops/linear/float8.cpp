@@ -84,17 +84,19 @@ Scaled with_one_scale(const Scaled& rows) {
   return result;
 }
 
-Scaled by_columns(const Scaled& rows) {
+/// `also_by_rows`, if it is defined, gets the same values untransposed.
+Scaled by_columns(const Scaled& rows, const Tensor& also_by_rows = {}) {
   const Tensor& values = rows.values;
   const bool has_one_scale = rows.scales.dim() == 0;
   Scaled result{allocate({values.size(1), values.size(0)}, values.dtype(), values.device()),
                 has_one_scale ? rows.scales : largest_of(rows.scales)};
   if (values.is_cuda()) {
-    launch(Float8Transposition(),
-           {writes(result.values), reads(values), reads(has_one_scale ? Tensor() : rows.scales), reads(result.scales)});
-  } else {
-    rescale_into({transposed(result.values), result.scales}, rows);
+    launch(Float8Transposition(), {writes(result.values), reads(values), reads(has_one_scale ? Tensor() : rows.scales),
+                                   reads(result.scales), writes(also_by_rows)});
+    return result;
   }
+  rescale_into({transposed(result.values), result.scales}, rows);
+  if (also_by_rows.defined()) rescale_into({also_by_rows, result.scales}, rows);
   return result;
 }
 
@@ -140,7 +142,14 @@ Copies copies_of(const Tensor& source, bool is_weight, bool wants_columns) {
   };
   if (kept.empty()) {
     const Scaled rows = by_rows(source, float8_e4m3fn);
-    keep(is_weight ? with_one_scale(rows) : rows);
+    if (is_weight && wants_columns) {
+      const Tensor values = allocate_like(rows.values);
+      const Scaled columns = by_columns(rows, values);
+      keep({values, columns.scales});
+      keep(columns);
+    } else {
+      keep(is_weight ? with_one_scale(rows) : rows);
+    }
   }
   if (!wants_columns) return {{kept[0], kept[1]}};
   if (kept.size() == 2) keep(by_columns({kept[0], kept[1]}));

@@ -30,8 +30,9 @@ struct Float8Product final : PrimitiveOf<Float8Product>, Arithmetic {
 };
 
 /// out[j, i] = in[i, j] * (row_scales[i] / scale), in the float8 type of both. Without row scales it only transposes.
+/// `untransposed`, which may be absent, gets the same values.
 struct Float8Transposition final : PrimitiveOf<Float8Transposition> {
-  enum Slot : uint8_t { out, in, row_scales, scale };
+  enum Slot : uint8_t { out, in, row_scales, scale, untransposed };
 
   [[nodiscard]] const char* name() const override { return "float8_transpose"; }
   void describe(Key& /*key*/) const override {}

@@ -218,7 +218,7 @@ TEST_CASE("float8's kernels compile, with or without a GPU") {
   for (const DType dtype : {float8_e4m3fn, float8_e5m2}) {
     const Tensor matrix = zeros({16, 16}, {.dtype = dtype});
     const Tensor scales = ones({16, 1});
-    const std::array operands{writes(matrix), reads(matrix), reads(scales), reads(scales)};
+    const std::array operands{writes(matrix), reads(matrix), reads(scales), reads(scales), Operand()};
     CHECK_EQ(compile_for_gpu(Float8Transposition(), operands), 1);
   }
   const Tensor x = randn({16, 32}).requires_grad_();

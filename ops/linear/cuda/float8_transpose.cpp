@@ -20,9 +20,9 @@ PlanPtr build(const Node& node) {
                         .threads = Float8Tiles::threads,
                         .overlaps = true};
   return make_plan("nvrtc", 0, [=](const Run& run) {
-    kernel.launch(
-        grid, cuda::stream_of(run),
-        {run.data[out], run.data[in], run.at<const float>(row_scales), run.at<const float>(scale), rows, columns});
+    kernel.launch(grid, cuda::stream_of(run),
+                  {run.data[out], run.data[in], run.at<const float>(row_scales), run.at<const float>(scale),
+                   run.data[untransposed], rows, columns});
   });
 }
 

@@ -18,6 +18,7 @@ struct Float8Tiles {
   const void* in;
   const float* row_scales;
   const float* scale;
+  void* untransposed;
   int64_t rows;
   int64_t columns;
 };
@@ -69,16 +70,21 @@ __global__ void __launch_bounds__(Float8Tiles::threads) transpose_float8(const _
     for (int i = 0; i < patch; ++i)
       bytes[i] = *reinterpret_cast<const uint2*>(static_cast<const uint8_t*>(p.in) + (row + i) * p.columns + column);
     const float per_scale = 1 / *p.scale;
+    float ratios[patch];
+    REEL_UNROLL
+    for (int i = 0; i < patch; ++i) ratios[i] = p.row_scales != nullptr ? p.row_scales[row + i] * per_scale : 1;
     float x[patch][patch];
     REEL_UNROLL
     for (int i = 0; i < patch; ++i) {
-      const float ratio = p.row_scales != nullptr ? p.row_scales[row + i] * per_scale : 1;
       REEL_UNROLL
       for (int j = 0; j < patch; j += 2) {
         widen_pair<T>(static_cast<uint16_t>((j < 4 ? bytes[i].x : bytes[i].y) >> (j % 4 * 8)), x[i][j], x[i][j + 1]);
-        x[i][j] *= ratio;
-        x[i][j + 1] *= ratio;
+        x[i][j] *= ratios[i];
+        x[i][j + 1] *= ratios[i];
       }
+      if (p.untransposed == nullptr) continue;
+      *reinterpret_cast<uint2*>(static_cast<uint8_t*>(p.untransposed) + (row + i) * p.columns + column) = {
+          narrowed_word<T>(x[i][0], x[i][1], x[i][2], x[i][3]), narrowed_word<T>(x[i][4], x[i][5], x[i][6], x[i][7])};
     }
     REEL_UNROLL
     for (int j = 0; j < patch; ++j) {
