@@ -51,6 +51,9 @@ DEVICE_TEST("a quantized layer computes with the decoded weight") {
     DType dtype;
   };
   for (const auto& [shape, outputs, options, dtype] : {Case{{1, 2048}, 67, {4, 32}, bfloat16},
+                                                       {{2, 9000}, 19, {4, 128}, float16},
+                                                       {{7, 1100}, 40, {4, 64}, bfloat16},
+                                                       {{3, 70}, 16, {8, 32}, bfloat16},
                                                        {{7, 70}, 33, {4, 64}, float32},
                                                        {{2, 8, 1056}, 5, {8, 96}, float16},
                                                        {{8352}, 1, {8, 32}, float32},

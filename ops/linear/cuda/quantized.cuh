@@ -40,8 +40,8 @@ float unpacked(const Pack<uint8_t, 4 * Bits>& block, int i) {
   return bits_as<float>(__byte_perm(word, 0x4b000000U, 0x7440 + i % 4)) - (0x1p23F + (1 << (Bits - 1)));
 }
 
-/// `Slices` warps share a bundle of columns, and each of their threads takes whole blocks. A thread block takes `Rows`
-/// rows.
+/// For float32, and GPUs before Ampere. `Slices` warps share a bundle of columns, and each of their threads takes whole
+/// blocks. A thread block takes `Rows` rows.
 template <class T, int Bits, int Rows, int Depth, int GroupSize, int Slices, class Epilogue>
 __global__ void __launch_bounds__(32 * QuantizedRows::warps, Rows == 1 ? 4 : 2)
     quantized_rows(const __grid_constant__ QuantizedRows p) {
