@@ -124,13 +124,18 @@ int64_t splits_for(const LoopNest& nest) {
   // On a nearly idle GPU, much arithmetic is worth splitting however few its bytes are.
   constexpr int64_t least_terms = 1 << 19;
   int64_t terms = 0;
-  for (const RowLoop& loop : nest.loops) terms += nest.row_length() * std::ssize(loop.varying);
+  for (const RowLoop& loop : nest.loops) {
+    constexpr int64_t terms_of_argmax = 16;
+    const auto is_argmax = [&](TermId id) { return nest.graph[id].op == Op::argmax_of; };
+    terms += nest.row_length() *
+             (std::ssize(loop.varying) + terms_of_argmax * std::ranges::count_if(loop.reductions, is_argmax));
+  }
   const bool is_laborious = terms >= least_terms && mapping.blocks() * 8 <= properties().multiprocessors;
   const int64_t batches = mapping.row_vectors / mapping.lanes / (is_laborious ? 1 : largest_batch);
-  if (mapping.blocks() * 2 > resident_blocks || batches < 8) return 1;
+  if (mapping.blocks() * 2 > resident_blocks || batches < (is_laborious ? 4 : 8)) return 1;
   // Sums down columns saturate the memory bandwidth with a quarter of the blocks, which leaves fewer parts to join.
   const int64_t wanted_blocks = mapping.vector_dim < nest.outer_rank ? resident_blocks / 4 : resident_blocks;
-  return std::clamp<int64_t>(wanted_blocks / mapping.blocks(), 2, batches / 2);
+  return std::clamp<int64_t>(wanted_blocks / mapping.blocks(), 2, is_laborious ? batches : batches / 2);
 }
 
 class MapKernel {

@@ -21,6 +21,9 @@ inline uint64_t peel_off(uint64_t& flat, int64_t size, int64_t /*magic*/) {
   return whole - flat * size;
 }
 
+/// What does not fit becomes a number that no 32-bit position has.
+inline uint32_t narrowed_index(int64_t index) { return index >> 31 == 0 ? static_cast<uint32_t>(index) : ~0U; }
+
 /// Never faults, and never changes what a later load finds.
 inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
@@ -186,9 +189,14 @@ void merge_across(Accumulator& mine) {
     slots[threadIdx.x] = mine;
     __syncthreads();
     const unsigned first = threadIdx.x & ~(span - step);
-    mine = slots[first];
-    REEL_UNROLL
-    for (int other = step; other < span; other += step) mine.merge(slots[first + other]);
+    if constexpr (Stride == 1 && words > 1 && span >= 256) {  // Such merges are slow, so the lanes share them.
+      mine = slots[(threadIdx.x & ~(span - 1)) + threadIdx.x % (span / 32) * 33];
+      merge_across<span / 32, 1, Threads>(mine);
+    } else {
+      mine = slots[first];
+      REEL_UNROLL
+      for (int other = step; other < span; other += step) mine.merge(slots[first + other]);
+    }
     __syncthreads();
   }
 }

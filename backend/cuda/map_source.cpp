@@ -258,8 +258,22 @@ overlap_launch();
                        is_vector(port) ? "v" : "0");
   }
 
+  /// A position against a row's index, as for a class label. In 32 bits that is one instruction for each element, not
+  /// three. Empty for any other term.
+  std::string position_test(const Term& term) {
+    if (term.op != Op::eq || !fits_32_bits()) return {};
+    const auto [position, index] = std::pair(term.arguments[0], term.arguments[1]);
+    if (graph_[position].op != Op::input || nest_.port_of(position).kind != Port::Kind::position ||
+        graph_[position].type != int64 || nest_.varies[index])
+      return {};
+    const Port& port = nest_.port_of(position);
+    return fmt::format("narrowed_index({}) - ({}) == v * {}", value(index), offset(port),
+                       stride(port, map_.vector_dim));
+  }
+
   std::string formula(TermId id) {
     const Term& term = graph_[id];
+    if (std::string test = position_test(term); !test.empty()) return test;
     std::string operands;
     for (const TermId operand : term.operands()) operands += (operands.empty() ? "" : ", ") + value(operand);
     if (term.op == Op::input) return input_value(id);

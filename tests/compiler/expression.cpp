@@ -5,6 +5,7 @@
 
 #include "reel/compiler/expr/copy.h"
 #include "reel/compiler/expr/formula.h"
+#include "reel/ops/creation/creation.h"
 #include "reel/tensor/half.kernel.h"
 #include "support/launch_checks.h"
 #include "support/testing.h"
@@ -138,6 +139,14 @@ DEVICE_TEST("an input that overlaps the target is read before it is overwritten"
   copy_into(alias(x, {{4999}, {1}, 1, float64}), alias(x, {{4999}, {1}, 0, float64}));
   std::iota(values.begin() + 1, values.end(), 0);
   CHECK_VALUES(x, values, 0);
+}
+
+DEVICE_TEST("a position equals no index that differs in its high bits") {
+  static const Formula pick("test", [](Value x, Value i, Value index) { return sum_of(where(i == index, x, 0)); });
+  const Tensor indices = tensor({int64_t{5}, (int64_t{1} << 32) + 5, int64_t{-1}, int64_t{39}}).view({4, 1});
+  CHECK_VALUES(evaluate(pick, {arange(1.0, 41.0).expand({4, 40}), Input::coordinate(1), Input::exact(indices)},
+                        {.dtype = float32, .over = {1}, .outputs = {{.per = Per::row}}}),
+               {6, 0, 0, 40}, 0);
 }
 
 DEVICE_TEST("a bad index names the op and the value, and the next launch works") {

@@ -119,6 +119,11 @@ DEVICE_TEST("extremes take NaN, and the first of equals") {
   wide.narrow(1, 41'234, 20'000).fill_(1);
   CHECK_VALUES(wide.argmax(1), {41'234, 41'234, 41'234}, 0);
   CHECK_VALUES(wide.t().contiguous().max(0).indices, {41'234, 41'234, 41'234}, 0);
+  // One row, as in decoding, is split over blocks.
+  const Tensor logits = wide[0].narrow(0, 20'000, 32'000).to(bfloat16);
+  CHECK_VALUES(logits.max(0).indices, {21'234}, 0);
+  logits.narrow(0, 31'000, 5).fill_(NAN);
+  CHECK_VALUES(logits.max(0).indices, {31'000}, 0);
 }
 
 DEVICE_TEST("gradients at ties and zeros are PyTorch's") {
