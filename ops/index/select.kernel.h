@@ -98,12 +98,22 @@ struct SelectionWalk {
   Space space;
   Lookup lookup;
 
-  /// Calls `store(place, admitted, load(place))` for each element; one that is not admitted loads as zero.
-  template <class Load, class Store>
+  /// Calls `store(place, admitted, load(place))` for each element; one that is not admitted reads the table as zero.
+  template <bool ReadsTable = true, class Load, class Store>
   void visit(Team team, Positions positions, const IndexGuard& guard, Load load, Store store) const {
     using Loaded = decltype(load(Place{}));
     const int64_t first = team.item * tile + team.rank;
 #ifdef __CUDACC_RTC__
+    if (space.count <= team_size) {  // One element for each thread, as when a cache takes a token.
+      if (first >= space.count) return;
+      Place place = space.locate(first);
+      int64_t chosen = positions[place.position];
+      Loaded loaded = ReadsTable ? Loaded{} : load(place);
+      const bool admitted = lookup.admits(chosen, guard);
+      place.table += chosen * lookup.step;
+      if (ReadsTable && admitted) loaded = load(place);
+      return store(place, admitted, loaded);
+    }
     // Each phase issues a batch of independent loads, which hides the latency of the two dependent ones.
     Place places[batch];
     int64_t chosen[batch];
@@ -172,7 +182,7 @@ struct Assign {
 
   void operator()(Team team, const View<T>& table, const View<const int64_t>& wide, const View<const int32_t>& narrow,
                   const View<const T>& values, IndexGuard guard) const {
-    walk.visit(
+    walk.template visit<false>(
         team, {wide.data, narrow.data}, guard,
         [&](const Place& at) { return *reinterpret_cast<const Moved*>(values.data + at.value); },
         [&](const Place& at, bool admitted, const Moved& moved) {
@@ -190,7 +200,7 @@ struct Accumulate {
 
   void operator()(Team team, const View<Math<T>>& table, const View<const int64_t>& wide,
                   const View<const int32_t>& narrow, const View<const T>& values, IndexGuard guard) const {
-    walk.visit(
+    walk.template visit<false>(
         team, {wide.data, narrow.data}, guard,
         [&](const Place& at) { return *reinterpret_cast<const Moved*>(values.data + at.value); },
         [&](const Place& at, bool admitted, const Moved& moved) {
