@@ -12,8 +12,8 @@ namespace reel::detail {
 namespace {
 
 /// The credit that the unfused sequence gets in timing. Timing is on a stream, where its second launch takes about this
-/// long; in a CUDA graph that launch takes a third of it.
-constexpr double launch_milliseconds = 0.003;
+/// much longer than in a CUDA graph.
+constexpr double launch_milliseconds = 0.001;
 
 PlanPtr build_with(const Kernel& kernel, const Node& node) {
   return kernel.calls_vendor && CompilingAhead::is_on ? nullptr : kernel.build(node);
