@@ -45,9 +45,13 @@ void enqueue(const std::vector<BoundPlan>& nodes, Run run, LaunchOverlap& overla
         "ordering a graph");
   };
   std::set<size_t> unawaited;
+  size_t last_root = 0;
   for (size_t i = 0; i < nodes.size(); ++i) {
     const BoundPlan& node = nodes[i];
-    wait_for(node.dependencies);
+    // Each branch that starts a graph costs its launch time. So all but the first hang on one chain.
+    const bool is_root = node.dependencies.empty();
+    wait_for(is_root && last_root > 0 ? std::vector{last_root} : node.dependencies);
+    if (is_root) last_root = i;
     run.data = node.data.data();
     run.arguments = node.arguments.data();
     run.workspace = node.workspace;
