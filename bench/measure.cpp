@@ -26,7 +26,9 @@ Timing time_rounds(const std::function<void()>& work, bool brief) {
   std::sort(first.begin(), first.end());
   const double estimate = first[1];
   if (estimate > 2000 && !brief) return {estimate, first.back() / first.front()};
-  const int count = brief ? 3 : std::max(estimate > 250 ? 1 : 3, static_cast<int>(150 / estimate));
+  // A short call that is timed alone is mostly the wait for the device.
+  const double each = estimate < 1 && !brief ? milliseconds(work, 20) : estimate;
+  const int count = brief ? 3 : std::max(each > 250 ? 1 : 3, static_cast<int>(150 / each));
   std::array<double, 7> times{};
   for (double& time : times) time = milliseconds(work, count);
   std::sort(times.begin(), times.end());
