@@ -31,8 +31,10 @@ struct BlockState {
   std::vector<std::byte> memory;
   std::barrier<> all{tile::threads};
   std::barrier<> multipliers{tile::threads - 128};
+  std::array<std::barrier<>, 2> turns{std::barrier<>(tile::threads - 128), std::barrier<>(tile::threads - 128)};
   std::deque<std::barrier<>> warps{};
   std::array<float, tile::threads> exchanged{};
+  std::array<std::array<BFloat16, 8>, tile::threads> factors{};  ///< of a product from registers
   std::map<uint32_t, Barrier> barriers{};
   std::atomic<int> running = tile::threads;
 };
@@ -58,6 +60,7 @@ struct ClusterState {
 
 struct ThreadState {
   int number;
+  std::vector<Task> stores{};
   std::vector<Task> open{};
   std::deque<std::vector<Task>> committed{};
 };
@@ -100,8 +103,10 @@ int Emulator::block() { return this_block->number; }
 int Emulator::blocks() { return this_block->count; }
 void Emulator::sync_warp() { this_block->warps[warp()].arrive_and_wait(); }
 void Emulator::sync_block() { this_block->all.arrive_and_wait(); }
-void Emulator::sync_pair() { this_cluster->all.arrive_and_wait(); }
+void Emulator::sync_cluster() { this_cluster->all.arrive_and_wait(); }
 void Emulator::sync_multipliers() { this_block->multipliers.arrive_and_wait(); }
+void Emulator::await_turn(int group) { this_block->turns.at(group).arrive_and_wait(); }
+void Emulator::pass_turn(int to_group) { (void)this_block->turns.at(to_group).arrive(); }
 
 float Emulator::exchange(float value, int bits) {
   this_block->exchanged[thread()] = value;
@@ -127,6 +132,20 @@ tile::Chunk Emulator::load_chunk(uint32_t from) {
   tile::Chunk chunk{};
   std::memcpy(&chunk, shared(from, sizeof(chunk)), sizeof(chunk));
   return chunk;
+}
+
+std::byte* Emulator::word_of_matrix(uint32_t row, int matrix) {
+  const int lane = thread() % 32;
+  const auto named = bits_as<uint32_t>(exchange(bits_as<float>(row), lane ^ (8 * matrix + lane / 4)));
+  return shared(named, tile::chunk_bytes) + lane % 4 * sizeof(uint32_t);
+}
+
+void Emulator::load_matrices(uint32_t* words, uint32_t row) {
+  for (int i = 0; i < 4; ++i) std::memcpy(words + i, word_of_matrix(row, i), sizeof(uint32_t));
+}
+
+void Emulator::store_matrices(uint32_t row, const uint32_t* words) {
+  for (int i = 0; i < 4; ++i) std::memcpy(word_of_matrix(row, i), words + i, sizeof(uint32_t));
 }
 
 void Emulator::set_up(uint32_t barrier, uint32_t arrivals) {
@@ -181,6 +200,37 @@ void Emulator::copy(uint32_t to, const EmulatedMap& map, uint32_t barrier, const
   this_cluster->changed.notify_all();
 }
 
+void Emulator::copy_bytes(uint32_t to, const void* from, uint32_t bytes, uint32_t barrier) {
+  const std::scoped_lock lock(this_cluster->mutex);
+  if ((to | bytes | reinterpret_cast<uintptr_t>(from)) % 16 != 0 || to + bytes > this_block->memory.size()) {
+    failed = true;
+    return;
+  }
+  std::byte* const target = &this_block->memory[to];
+  std::memset(target, 0xff, bytes);
+  Barrier& state = this_block->barriers.at(barrier);
+  state.copies.emplace_back([=, &state] {
+    std::memcpy(target, from, bytes);
+    this_cluster->change(state, 0, -int64_t{bytes});
+  });
+  this_cluster->changed.notify_all();
+}
+
+void Emulator::store_rows(const EmulatedMap& map, uint32_t from, int row, int head, int item) {
+  if (from % 1024 != 0) failed = true;
+  this_thread->stores.emplace_back([=, &map] {
+    for (int byte = 0; byte < map.box_lines * line_bytes; byte += 2) {
+      BFloat16 value;
+      std::memcpy(static_cast<void*>(&value), shared(swizzled(from + byte), 2), 2);
+      map.put({row, head, item}, byte / line_bytes, byte % line_bytes / 2, value);
+    }
+  });
+}
+
+void Emulator::await_stores() {
+  for (const Task& store : std::exchange(this_thread->stores, {})) store();
+}
+
 float Emulator::element(uint64_t descriptor, bool is_transposed, int line, int depth) {
   const auto field = [&](int first_bit) { return static_cast<uint32_t>(descriptor >> first_bit & 0x3fff) * 16; };
   if (descriptor >> 62 != 1) failed = true;
@@ -192,16 +242,35 @@ float Emulator::element(uint64_t descriptor, bool is_transposed, int line, int d
   return bits_as<float>(element_bytes == 2 ? bits << 16 : bits);
 }
 
+void Emulator::add_products(float* sums, int columns, const std::array<float, 2>& rows, uint64_t b,
+                            bool is_b_transposed, int depth) {
+  for (int i = 0; i < columns / 4; ++i) {
+    const float other = element(b, is_b_transposed, i / 2 * 8 + thread() % 4 * 2 + i % 2, depth);
+    for (int half = 0; half < 2; ++half) sums[i / 2 * 4 + 2 * half + i % 2] += rows[half] * other;
+  }
+}
+
 void Emulator::multiply(float* sums, int columns, uint64_t a, uint64_t b, bool is_a_transposed, bool is_b_transposed) {
   this_thread->open.emplace_back([=] {
-    const int lane = thread() % 32;
+    const int row = warp() % 4 * 16 + thread() % 32 / 4;
     for (int depth = 0; depth < 32 / element_bytes; ++depth) {
-      const int row = warp() % 4 * 16 + lane / 4;
-      const float own[] = {element(a, is_a_transposed, row, depth), element(a, is_a_transposed, row + 8, depth)};
-      for (int i = 0; i < columns / 4; ++i) {
-        const float other = element(b, is_b_transposed, i / 2 * 8 + lane % 4 * 2 + i % 2, depth);
-        for (int half = 0; half < 2; ++half) sums[i / 2 * 4 + 2 * half + i % 2] += own[half] * other;
-      }
+      add_products(sums, columns,
+                   {element(a, is_a_transposed, row, depth), element(a, is_a_transposed, row + 8, depth)}, b,
+                   is_b_transposed, depth);
+    }
+  });
+}
+
+void Emulator::multiply(float* sums, int columns, const uint32_t* a, uint64_t b, bool adds, bool is_b_transposed) {
+  this_thread->open.emplace_back([=] {
+    // Four threads have a row between them.
+    sync_warp();
+    std::memcpy(static_cast<void*>(this_block->factors[thread()].data()), a, 4 * sizeof(uint32_t));
+    sync_warp();
+    if (!adds) std::fill_n(sums, columns / 2, 0.0F);
+    for (int depth = 0; depth < 16; ++depth) {
+      const BFloat16* upper = &this_block->factors[thread() / 4 * 4 + depth % 8 / 2][depth / 8 * 4 + depth % 2];
+      add_products(sums, columns, {upper[0], upper[2]}, b, is_b_transposed, depth);
     }
   });
 }

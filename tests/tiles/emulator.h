@@ -21,6 +21,8 @@ struct EmulatedMap {
   int box_lines;
   /// An element of line `line` of a box with these coordinates.
   std::function<float(const std::array<int, 6>& coordinates, int line, int element)> at;
+  /// The same element, for a box that is stored.
+  std::function<void(const std::array<int, 6>& coordinates, int line, int element, float value)> put{};
 };
 
 class Emulator {
@@ -36,9 +38,15 @@ class Emulator {
   static int blocks();
   static void sync_warp();
   static void sync_block();
-  static void sync_pair();
+  static void sync_cluster();
   static void sync_multipliers();
+  static void await_turn(int group);
+  static void pass_turn(int to_group);
   static float exchange(float value, int bits);
+  static float exp2(float power) { return std::exp2(power); }
+  static float log2(float value) { return std::log2(value); }
+  static float reciprocal(float value) { return 1 / value; }
+  static float larger(float first, float second) { return std::fmax(first, second); }
   static bool is_elected() { return thread() % 32 == 0; }
   static void shed_registers() {}
   static void claim_registers() {}
@@ -54,6 +62,8 @@ class Emulator {
   }
   static void store_float(uint32_t to, float value) { std::memcpy(shared(to, sizeof(value)), &value, sizeof(value)); }
   static float load_float(uint32_t from);
+  static void load_matrices(uint32_t* words, uint32_t row);
+  static void store_matrices(uint32_t row, const uint32_t* words);
   static detail::tile::Chunk load_chunk(uint32_t from);
 
   static void set_up(uint32_t barrier, uint32_t arrivals);
@@ -65,6 +75,14 @@ class Emulator {
   static void copy_box(uint32_t to, const EmulatedMap& map, uint32_t barrier, int element, int tap, int line) {
     copy(to, map, barrier, {element, tap, line});
   }
+  static void copy_rows(uint32_t to, const EmulatedMap& map, uint32_t barrier, int row, int head, int item) {
+    copy(to, map, barrier, {row, head, item});
+  }
+  static void prefetch_map(const EmulatedMap& /*map*/) {}
+  static void show_to_copy_engine() { sync_warp(); }
+  static void store_rows(const EmulatedMap& map, uint32_t from, int row, int head, int item);
+  static void await_stores();
+  static void copy_bytes(uint32_t to, const void* from, uint32_t bytes, uint32_t barrier);
   static void copy_box_to_pair(uint32_t to, const EmulatedMap& map, uint32_t barrier, int element, int tap, int line) {
     copy(to, map, barrier, {element, tap, line}, /*to_pair=*/true);
   }
@@ -75,6 +93,8 @@ class Emulator {
 
   static void begin_products() {}
   static void multiply(float* sums, int columns, uint64_t a, uint64_t b, bool is_a_transposed, bool is_b_transposed);
+  /// `a` is this thread's four registers of bfloat16. Unless it `adds`, the sums start from zero.
+  static void multiply(float* sums, int columns, const uint32_t* a, uint64_t b, bool adds, bool is_b_transposed);
   static void commit_products();
   template <int Pending>
   static void await_products() {
@@ -87,7 +107,12 @@ class Emulator {
 
  private:
   static std::byte* shared(uint32_t address, size_t bytes);
+  /// This thread's word of one of the four matrices whose rows its warp names.
+  static std::byte* word_of_matrix(uint32_t row, int matrix);
   static float element(uint64_t descriptor, bool is_transposed, int line, int depth);
+  /// `rows` are the elements of this thread's two rows at that depth.
+  static void add_products(float* sums, int columns, const std::array<float, 2>& rows, uint64_t b, bool is_b_transposed,
+                           int depth);
   static void copy(uint32_t to, const EmulatedMap& map, uint32_t barrier, const std::array<int, 6>& coordinates,
                    bool to_pair = false);
   static void finish_products(size_t pending);

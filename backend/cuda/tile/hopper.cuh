@@ -2,12 +2,11 @@
 
 #include "reel/backend/cuda/bits.cuh"
 #include "reel/backend/cuda/signature.kernel.h"
-#include "reel/backend/cuda/tile/product.kernel.h"
-#include "reel/backend/cuda/tile/split.kernel.h"
+#include "reel/backend/cuda/tile/pipeline.kernel.h"
 
 namespace reel::detail::tile {
 
-/// The instructions of sm_90a that the tile kernel needs, but for wgmma itself, which is generated for each width.
+/// The instructions of sm_90a that the tile kernels need, but for wgmma itself, which is generated for each width.
 /// Shared memory is addressed by offsets.
 struct Hopper {
   static int thread() { return threadIdx.x; }
@@ -21,15 +20,27 @@ struct Hopper {
     __syncthreads();
   }
   /// Among all threads of a cluster.
-  static void sync_pair() {
+  static void sync_cluster() {
     __syncwarp();
     asm volatile("fence.mbarrier_init.release.cluster;\nbarrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::
                      : "memory");
   }
   /// Among the two warpgroups that multiply.
   static void sync_multipliers() { asm volatile("bar.sync 1, 256;" ::: "memory"); }
+  /// Between those two, which are numbered 0 and 1. A kernel has either these or sync_multipliers().
+  static void await_turn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory"); }
+  static void pass_turn(int to_group) { asm volatile("bar.arrive %0, 256;" ::"r"(1 + to_group) : "memory"); }
   /// The value of the thread whose lane differs in those bits.
   static float exchange(float value, int bits) { return __shfl_xor_sync(~0U, value, bits); }
+  static float exp2(float power) {
+    float value;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(power));
+    return value;
+  }
+  static float log2(float value) { return __log2f(value); }
+  static float reciprocal(float value) { return __fdividef(1, value); }
+  /// It passes over a NaN.
+  static float larger(float first, float second) { return fmaxf(first, second); }
   static bool is_elected() {
     uint32_t chosen;
     asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
@@ -69,6 +80,18 @@ struct Hopper {
     asm volatile("ld.shared.f32 %0, [%1];" : "=f"(value) : "r"(from) : "memory");
     return value;
   }
+  /// Four matrices of 8 by 8 halves. Each thread names one row, and has two neighbours of each matrix.
+  static void load_matrices(uint32_t* words, uint32_t row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(row)
+                 : "memory");
+  }
+  static void store_matrices(uint32_t row, const uint32_t* words) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  }
   static Chunk load_chunk(uint32_t from) {
     Chunk chunk;
     asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
@@ -92,6 +115,15 @@ struct Hopper {
         "r"(rank)
         : "memory");
   }
+  /// Into that block of the cluster, whose barrier counts the bytes. It needs no fence.
+  static void store_in_block(uint32_t to, float value, uint32_t barrier, uint32_t rank) {
+    asm volatile(
+        "{ .reg .b32 there, counted; mapa.shared::cluster.u32 there, %0, %3; mapa.shared::cluster.u32 counted, %2, "
+        "%3;\n"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [there], %1, [counted]; }" ::"r"(to),
+        "r"(bits_as<uint32_t>(value)), "r"(barrier), "r"(rank)
+        : "memory");
+  }
   static void arrive_expecting(uint32_t barrier, uint32_t bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
   }
@@ -112,6 +144,33 @@ struct Hopper {
             "r"(to),
         "l"(&map), "r"(barrier), "r"(element), "r"(tap), "r"(line)
         : "memory");
+  }
+  static void copy_rows(uint32_t to, const TensorMap& map, uint32_t barrier, int row, int head, int item) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {0, %3, %4, %5}], [%2];" ::"r"(to),
+        "l"(&map), "r"(barrier), "r"(row), "r"(head), "r"(item)
+        : "memory");
+  }
+  static void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+  /// What the warp has stored in shared memory.
+  static void show_to_copy_engine() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncwarp();
+  }
+  static void store_rows(const TensorMap& map, uint32_t from, int row, int head, int item) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {0, %2, %3, %4}], [%1];\n"
+        "cp.async.bulk.commit_group;" ::"l"(&map),
+        "r"(from), "r"(row), "r"(head), "r"(item)
+        : "memory");
+  }
+  /// Until this thread's stores have read their shared memory.
+  static void await_stores() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+  static void copy_bytes(uint32_t to, const void* from, uint32_t bytes, uint32_t barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier)
+                 : "memory");
   }
   /// Both blocks of the cluster get the box at that address, and count it at that barrier.
   static void copy_box_to_pair(uint32_t to, const TensorMap& map, uint32_t barrier, int element, int tap, int line) {
@@ -141,29 +200,5 @@ struct Hopper {
   /// Keeps the compiler from moving a use of an accumulator across the products that write to it.
   static void fence(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 };
-
-template <class Setup, class Epilogue>
-__global__ void __launch_bounds__(threads, 1)
-    tile_product(const __grid_constant__ Array<TensorMap, 2 * Setup::terms> maps,
-                 const __grid_constant__ Problem problem) {
-  overlap_launch();
-  Block<Hopper, Setup, Epilogue>(problem).run(maps.at);
-}
-
-template <class Setup, class Epilogue>
-__global__ void __cluster_dims__(2) __launch_bounds__(threads, 1)
-    paired_tile_product(const __grid_constant__ Array<TensorMap, 2 * Setup::terms> maps,
-                        const __grid_constant__ Problem problem) {
-  overlap_launch();
-  Block<Hopper, Setup, Epilogue>(problem).run(maps.at);
-}
-
-template <class Setup>
-__global__ void __launch_bounds__(threads, 1)
-    split_product(const __grid_constant__ Array<TensorMap, 2 * Setup::terms> maps,
-                  const __grid_constant__ Problem problem) {
-  overlap_launch();
-  SplitBlock<Hopper, Setup>(problem).run(maps.at[0], maps.at[1]);
-}
 
 }  // namespace reel::detail::tile

@@ -7,7 +7,7 @@
 //
 //   terms           how many products are added up
 //   pieces_at_once  for how many pieces the registers hold the sides
-//   is_rolled       the pieces share one copy of the epilogue's code, which then fits the instruction cache
+//   is_rolled       the pieces share one copy of the epilogue's code
 namespace reel::detail::tile {
 
 template <class Machine, class Setup, class Epilogue>
@@ -19,11 +19,11 @@ class Block {
   template <class Map>
   void run(const Map* maps) {
     if (Machine::thread() == 0) {
-      ring_.set_up(1);
+      stages_.set_up(1);
       for (int group = 0; group < 2; ++group) Machine::set_up(turn_of(group), 4);
     }
     Machine::sync_block();
-    if constexpr (is_paired) Machine::sync_pair();
+    if constexpr (is_paired) Machine::sync_cluster();
     if (warp_ < 4) {
       Machine::shed_registers();
       if (warp_ == 0 && Machine::is_elected()) load_tiles(maps);
@@ -31,13 +31,13 @@ class Block {
       Machine::claim_registers();
       compute_tiles();
     }
-    if constexpr (is_paired) Machine::sync_pair();  // The other block may still arrive at this one's barriers.
+    if constexpr (is_paired) Machine::sync_cluster();  // The other block may still arrive at this one's barriers.
   }
 
  private:
   using T = typename Setup::Element;
-  using Ring = Pipeline<Machine, Setup>;
-  using Sums = typename Ring::Sums;
+  using Stages = Pipeline<Machine, Setup>;
+  using Sums = typename Stages::Sums;
   using Sides = typename Epilogue::Sides;
   using Totals = typename Epilogue::Totals;
   static constexpr int bands = Setup::shape.bands;
@@ -68,8 +68,8 @@ class Block {
     int phase_across = 0;
   };
 
-  [[nodiscard]] uint32_t piece_of(int warp) const { return ring_.pieces() + (warp - 4) * TileShape::piece_bytes; }
-  [[nodiscard]] uint32_t turn_of(int group) const { return ring_.spare_barrier(group); }
+  [[nodiscard]] uint32_t piece_of(int warp) const { return stages_.pieces() + (warp - 4) * TileShape::piece_bytes; }
+  [[nodiscard]] uint32_t turn_of(int group) const { return stages_.spare_barrier(group); }
 
   [[nodiscard]] int taps_at(const Place& place) const {
     if constexpr (Setup::has_phases)
@@ -133,7 +133,7 @@ class Block {
   /// The copy engine fills with zeros what lies outside a tensor, so there is no code for edges.
   template <class Map>
   void load_stage(const Map& a, const Map& b, const Place& place, const Corner& corner, const Tap& tap, int depth) {
-    const auto to = ring_.fill(Ring::stage_bytes);
+    const auto to = stages_.fill(Stages::stage_bytes);
     if constexpr (Setup::is_convolution) {
       Machine::copy_patches(to.a, a, to.barrier, depth, corner, tap.offset);
     } else if constexpr (is_paired) {
@@ -167,16 +167,34 @@ class Block {
     }
   }
 
-  void start_from_bias(Sums& sums, int first_column) const {
+  /// A tile's bias, spread over a warp. It is loaded a tile ahead.
+  struct Bias {
+    Pair<T> at[(tile_columns + 63) / 64];
+  };
+
+  [[nodiscard]] Bias bias_at(const Place& place) const {
+    Bias bias{};
+    REEL_UNROLL
+    for (int i = 0; i < (tile_columns + 63) / 64; ++i) {
+      const int column = place.column + 64 * i + 2 * lane_;
+      if (Setup::has_bias && column < problem_.columns)
+        bias.at[i] = static_cast<const Pair<T>*>(problem_.bias)[column / 2];
+    }
+    return bias;
+  }
+
+  /// Each pair of columns comes from the lane that has it.
+  void start_from(const Bias& bias, Sums& sums) const {
     REEL_UNROLL
     for (int eight = 0; eight < tile_columns / 8; ++eight) {
-      const int column = first_column + 8 * eight + lane_ % 4 * 2;
-      Pair<T> bias{};
-      if (Setup::has_bias && column < problem_.columns) bias = static_cast<const Pair<T>*>(problem_.bias)[column / 2];
+      const int bits = lane_ / 4 * 4 ^ eight % 8 * 4;
+      const Pair<T>& spread = bias.at[eight / 8];
+      const float own[] = {Setup::has_bias ? Machine::exchange(float{spread.at[0]}, bits) : 0,
+                           Setup::has_bias ? Machine::exchange(float{spread.at[1]}, bits) : 0};
       REEL_UNROLL
-      for (int i = 0; i < 4 * bands; ++i) sums[i / 4][4 * eight + i % 4] = Setup::has_bias ? float{bias.at[i % 2]} : 0;
+      for (int i = 0; i < 4 * bands; ++i) sums[i / 4][4 * eight + i % 4] = own[i % 2];
     }
-    Ring::fence(sums);
+    Stages::fence(sums);
   }
 
   /// The column, within the tile, of this thread's chunks in that line.
@@ -239,9 +257,7 @@ class Block {
   }
 
   /// With the chunks swizzled, so that neither the stores nor the loads share a bank.
-  [[nodiscard]] uint32_t in_piece(int row, int byte) const {
-    return piece_of(warp_) + row * line_bytes + (byte ^ row % 8 * chunk_bytes);
-  }
+  [[nodiscard]] uint32_t in_piece(int row, int byte) const { return piece_of(warp_) + swizzled_offset(row, byte); }
 
   /// Registers have no run-time index, so each piece has its own branch.
   void put_piece(const Results& results, int chosen) const {
@@ -356,45 +372,51 @@ class Block {
     const int first_band = takes_turns ? 0 : group_ * bands;
     if constexpr (Setup::last_steps == 4) {
       REEL_ROLLED
-      for (int i = taps * stages_per_tap(); i > 0; --i) ring_.template multiply<4>(sums, first_band);
+      for (int i = taps * stages_per_tap(); i > 0; --i) stages_.template multiply<4>(sums, first_band);
     } else {
       REEL_ROLLED
       for (int tap = 0; tap < taps; ++tap) {
         REEL_ROLLED
-        for (int i = 1; i < stages_per_tap(); ++i) ring_.template multiply<4>(sums, first_band);
-        ring_.template multiply<Setup::last_steps>(sums, first_band);
+        for (int i = 1; i < stages_per_tap(); ++i) stages_.template multiply<4>(sums, first_band);
+        stages_.template multiply<Setup::last_steps>(sums, first_band);
       }
     }
   }
 
   void compute_tiles() {
-    if (takes_turns && group_ == 1) ring_.skip(stages_of(Machine::block()));
+    if (takes_turns && group_ == 1) stages_.skip(stages_of(Machine::block()));
     uint32_t turn = group_ ^ 1;
     WarpTotals of_warp{};
-    const int first = Machine::block() + (takes_turns ? group_ * Machine::blocks() : 0);
-    for (int tile = first; tile < tiles(); tile += (takes_turns ? 2 : 1) * Machine::blocks()) {
-      Place own = place_of(tile);
+    const int step = (takes_turns ? 2 : 1) * Machine::blocks();
+    int tile = Machine::block() + (takes_turns ? group_ * Machine::blocks() : 0);
+    const auto place_within = [&](int wanted) { return place_of(wanted < tiles() ? wanted : 0); };
+    Place next = place_within(tile);
+    Bias bias = bias_at(next);
+    for (; tile < tiles(); tile += step) {
+      Place own = next;
       own.row += (takes_turns ? 0 : group_ * bands * 64) + warp_ % 4 * 16;
       prefetch_sides(own);
       HeldSides held;
       if constexpr (loads_ahead) load_sides(held[1], own, 0);
       Sums sums;
-      start_from_bias(sums, own.column);
+      start_from(bias, sums);
 
       if (takes_turns) Machine::wait(turn_of(group_), turn);
       turn ^= 1;
       multiply_tile(sums, taps_at(own));
       if (Setup::has_phases) Machine::sync_warp();  // A phase may have no taps, and so no products that do this.
       if (takes_turns && lane_ == 0) Machine::arrive(turn_of(group_ ^ 1));
-      ring_.finish(sums);
-      if (takes_turns && tile + Machine::blocks() < tiles()) ring_.skip(stages_of(tile + Machine::blocks()));
+      next = place_within(tile + step);
+      bias = bias_at(next);
+      stages_.finish(sums);
+      if (takes_turns && tile + Machine::blocks() < tiles()) stages_.skip(stages_of(tile + Machine::blocks()));
       store_tile(sums, own, held, of_warp);
     }
     store_totals(of_warp);
   }
 
   const Problem& problem_;
-  Ring ring_;
+  Stages stages_;
   int warp_ = Machine::warp();
   int lane_ = Machine::thread() % 32;
   int group_ = warp_ / 4 - 1;

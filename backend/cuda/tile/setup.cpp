@@ -7,12 +7,7 @@ namespace {
 
 /// One wgmma of 64 rows, which adds to the sums.
 std::string multiply_source(const Factors& factors, const TileShape& shape) {
-  std::string registers;
-  std::string constraints;
-  for (int i = 0; i < shape.columns / 2; ++i) {
-    registers += fmt::format("{}%{}", i > 0 ? ", " : "", i);
-    constraints += fmt::format(R"({}"+f"(sums[{}]))", i > 0 ? ", " : "", i);
-  }
+  const auto [registers, constraints] = sums_operands(shape.columns);
   const bool is_tf32 = factors.dtype == float32;
   return fmt::format(
       R"(static void multiply(float (&sums)[{0}], uint64_t a, uint64_t b) {{
@@ -40,6 +35,15 @@ static constexpr int terms = {};
 
 }  // namespace
 
+SumsOperands sums_operands(int columns) {
+  SumsOperands text;
+  for (int i = 0; i < columns / 2; ++i) {
+    text.registers += fmt::format("{}%{}", i > 0 ? ", " : "", i);
+    text.constraints += fmt::format(R"({}"+f"(sums[{}]))", i > 0 ? ", " : "", i);
+  }
+  return text;
+}
+
 bool is_supported() { return cuda::properties().architecture == 90 && gpu::kernels() != "vendor"; }
 
 TileKernel::TileKernel(const Factors& factors, const TileShape& shape, const std::string& name,
@@ -47,7 +51,7 @@ TileKernel::TileKernel(const Factors& factors, const TileShape& shape, const std
     : factors_(factors),
       shape_(shape),
       function_(
-          {"reel/backend/cuda/tile/hopper.cuh", name, setup_source(factors, shape, members).append(definitions)}) {}
+          {"reel/backend/cuda/tile/products.cuh", name, setup_source(factors, shape, members).append(definitions)}) {}
 
 void TileKernel::launch(const Run& run, int64_t blocks, const Problem& problem) const {
   const auto map_of_a = [&](size_t operand, const Lines& lines) {

@@ -34,10 +34,18 @@ struct Factors {
   [[nodiscard]] int64_t phases() const { return int64_t{problem.phases_down.stride} * problem.phases_across.stride; }
 };
 
+/// How inline assembly names an array `sums`, as the first operands of a wgmma.
+struct SumsOperands {
+  std::string registers;
+  std::string constraints;
+};
+
+SumsOperands sums_operands(int columns);
+
 /// Whether the current GPU has the kernels' instructions, and the user allows reel's own kernels.
 bool is_supported();
 
-/// One of the kernels in hopper.cuh, compiled for these factors and that shape.
+/// One of the kernels in products.cuh, compiled for these factors and that shape.
 class TileKernel {
  public:
   /// `members` go into the generated Setup, and `definitions` follow it.

@@ -14,7 +14,7 @@ class SplitBlock {
 
   template <class Map>
   void run(const Map& a, const Map& b) {
-    if (Machine::thread() == 0) ring_.set_up(4);
+    if (Machine::thread() == 0) stages_.set_up(4);
     Machine::sync_block();
     if (warp_ < 4) {
       Machine::shed_registers();
@@ -26,7 +26,7 @@ class SplitBlock {
   }
 
  private:
-  using Ring = Pipeline<Machine, Setup>;
+  using Stages = Pipeline<Machine, Setup>;
   static constexpr int bands = Setup::shape.bands;
   static constexpr int tile_columns = Setup::shape.columns;
 
@@ -61,8 +61,8 @@ class SplitBlock {
     const int step = 64 * parts();
     for (int done = 64 * part(); done < problem_.depth; done += step) {
       const int depth = problem_.is_reversed != 0 ? (problem_.depth - 1) / 64 * 64 - done : done;
-      const auto to = ring_.fill(((has_a ? 1 : 0) + (has_b ? 1 : 0)) * Ring::band_bytes);
-      const uint32_t own = warp_ * Ring::band_bytes;
+      const auto to = stages_.fill(((has_a ? 1 : 0) + (has_b ? 1 : 0)) * band_bytes);
+      const uint32_t own = warp_ * band_bytes;
       if constexpr (Setup::is_convolution) {
         if (has_a) Machine::copy_patches(to.a + own, a, to.barrier, band.row, Corner::of(problem_, depth), offset);
       } else {
@@ -75,11 +75,11 @@ class SplitBlock {
   void compute_tile() {
     const int first_band = (warp_ / 4 - 1) * bands;
     const int step = 64 * parts();
-    typename Ring::Sums sums{};
-    Ring::fence(sums);
+    typename Stages::Sums sums{};
+    Stages::fence(sums);
     REEL_ROLLED
-    for (int depth = 64 * part(); depth < problem_.depth; depth += step) ring_.template multiply<4>(sums, first_band);
-    ring_.finish(sums);
+    for (int depth = 64 * part(); depth < problem_.depth; depth += step) stages_.template multiply<4>(sums, first_band);
+    stages_.finish(sums);
 
     const int lane = Machine::thread() % 32;
     const int column = first_column() + lane % 4 * 2;
@@ -100,7 +100,7 @@ class SplitBlock {
   }
 
   const Problem& problem_;
-  Ring ring_;
+  Stages stages_;
   int warp_ = Machine::warp();
 };
 

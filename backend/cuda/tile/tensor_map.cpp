@@ -25,24 +25,46 @@ int upper_corner(const Slide& slide, int64_t size) {
   return static_cast<int>((slide.outputs - 1) * slide.stride - slide.padding - (size - 1));
 }
 
-}  // namespace
+/// A dimension of a tensor, with its stride in elements.
+struct Dimension {
+  int64_t size;
+  int64_t stride;
+  int in_box;
+};
 
-TensorMap map_of(const void* address, DType dtype, const Lines& lines, int box_lines) {
+/// The dimensions are those after the first, which has `length` dense elements.
+TensorMap tiled_map(const void* address, DType dtype, int64_t length, std::initializer_list<Dimension> dimensions) {
   static const auto encode =
       reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(cuda::driver_function("cuTensorMapEncodeTiled"));
-  const auto width = static_cast<cuuint64_t>(element_size(dtype));
-  const auto line_stride = static_cast<cuuint64_t>(lines.stride) * width;
-  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(lines.length), static_cast<cuuint64_t>(lines.taps),
-                              static_cast<cuuint64_t>(lines.count)};
-  const cuuint64_t strides[] = {lines.taps > 1 ? static_cast<cuuint64_t>(lines.tap_stride) * width : line_stride,
-                                line_stride};
-  const cuuint32_t box[] = {static_cast<cuuint32_t>(line_bytes / width), 1, static_cast<cuuint32_t>(box_lines)};
-  const cuuint32_t steps[] = {1, 1, 1};
+  cuuint64_t sizes[4] = {static_cast<cuuint64_t>(length)};
+  cuuint64_t strides[3] = {};
+  cuuint32_t box[4] = {static_cast<cuuint32_t>(line_bytes / element_size(dtype))};
+  const cuuint32_t steps[] = {1, 1, 1, 1};
+  cuuint32_t rank = 1;
+  for (const Dimension& dimension : dimensions) {
+    strides[rank - 1] = dimension.stride * element_size(dtype);
+    sizes[rank] = dimension.size;
+    box[rank++] = dimension.in_box;
+  }
   CUtensorMap map;
-  return checked(encode(&map, type_of(dtype), 3, const_cast<void*>(address), sizes, strides, box, steps,
+  return checked(encode(&map, type_of(dtype), rank, const_cast<void*>(address), sizes, strides, box, steps,
                         CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                  map);
+}
+
+}  // namespace
+
+TensorMap map_of(const void* address, DType dtype, const Heads& heads, int box_rows) {
+  const auto& [sizes, strides] = heads;
+  return tiled_map(address, dtype, sizes[3],
+                   {{sizes[2], strides[2], box_rows}, {sizes[1], strides[1], 1}, {sizes[0], strides[0], 1}});
+}
+
+TensorMap map_of(const void* address, DType dtype, const Lines& lines, int box_lines) {
+  return tiled_map(
+      address, dtype, lines.length,
+      {{lines.taps, lines.taps > 1 ? lines.tap_stride : lines.stride, 1}, {lines.count, lines.stride, box_lines}});
 }
 
 TensorMap map_of(const void* address, DType dtype, const Images& images, const Problem& problem, int box_lines) {

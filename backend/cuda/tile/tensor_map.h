@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "reel/backend/cuda/tile/problem.kernel.h"
 #include "reel/tensor/dtype.h"
 
@@ -25,6 +27,14 @@ struct Images {
   int64_t row_stride = width * channels;
 };
 
+/// [batch, heads, rows, width], whose last stride is 1.
+struct Heads {
+  std::array<int64_t, 4> sizes;
+  std::array<int64_t, 4> strides;
+};
+
+/// A box is `box_rows` rows of one head, and line_bytes wide.
+TensorMap map_of(const void* address, DType dtype, const Heads& heads, int box_rows);
 /// A box is one tap of `box_lines` lines, and line_bytes wide. float32 is rounded to TF32 on the way.
 TensorMap map_of(const void* address, DType dtype, const Lines& lines, int box_lines);
 /// A box is one tap of the patches of `box_lines` outputs.

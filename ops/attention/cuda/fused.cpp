@@ -6,6 +6,7 @@
 #include "reel/ops/attention/cuda/buckets.h"
 #include "reel/ops/attention/cuda/one_query.h"
 #include "reel/ops/attention/cuda/primitive.h"
+#include "reel/ops/attention/cuda/tiles.h"
 #include "reel/ops/attention/routes.h"
 #include "reel/tensor/settings.h"
 
@@ -113,9 +114,9 @@ AttentionProblem problem_of(const AttentionCall& call, const Tensors& tensors) {
     if (tensors[slot].defined()) layouts[slot] = described(tensors[slot].shape(), tensors[slot].strides());
   }
   layouts[out] = ordered_like(q, tensors[value].size(3));
-  // Without lengths the backward pass scores the unused part of its last tile as 0, which can overflow into NaN.
+  // Without lengths cuDNN's backward pass scores the unused part of its last tile as 0, which can overflow into NaN.
   const bool has_partial_tile = call.keys() % 128 != 0 || call.queries() == 1;
-  if ((seen.has_lengths() && !has_bias) || (is_training && has_partial_tile)) {
+  if ((seen.has_lengths() && !has_bias) || (is_training && has_partial_tile && !tiles_take(problem))) {
     layouts[query_lengths] = layouts[key_lengths] = described({q.size(0), 1, 1, 1});
   }
   if (call.dropout_p > 0) layouts[seed] = layouts[offset] = described({1, 1, 1, 1});
@@ -223,6 +224,14 @@ autograd::Grads fused_gradients(const autograd::Backward& pass, const AttentionP
   return {tensors[query_grad], tensors[key_grad], tensors[value_grad], tensors[bias_grad]};
 }
 
+/// Its passes compile side by side.
+bool cudnn_takes(const AttentionProblem& problem, Device device) {
+  const FusedAttention backward(problem, AttentionPass::backward, device);
+  if (problem.has(out_grad)) backward.start_graph();
+  const bool has_forward = FusedAttention(problem, AttentionPass::forward, device).is_supported();
+  return (!problem.has(out_grad) || backward.is_supported()) && has_forward;
+}
+
 Tensor fused_attention(const AttentionCall& call) {
   if (!may_be_fused(call)) return {};
   const Device device = call.query.device();
@@ -260,10 +269,7 @@ Tensor fused_attention(const AttentionCall& call) {
   }
 
   const AttentionProblem problem = problem_of(call, tensors);
-  const FusedAttention backward(problem, AttentionPass::backward, device);
-  if (problem.has(out_grad)) backward.start_graph();
-  const bool has_forward = FusedAttention(problem, AttentionPass::forward, device).is_supported();
-  if ((problem.has(out_grad) && !backward.is_supported()) || !has_forward) return {};
+  if (!tiles_take(problem) && !cudnn_takes(problem, device)) return {};
 
   for (const Slot slot : {query_lengths, key_lengths}) tensors[slot] = allocate_slot(problem, slot, int32, device);
   for (const Slot slot : {seed, offset}) tensors[slot] = allocate_slot(problem, slot, int64, device);
@@ -285,7 +291,10 @@ Tensor fused_attention(const AttentionCall& call) {
 }
 
 Tensor attention_in_buckets(const AttentionCall& call) {
-  const bool may_pad = may_be_fused(call) && !is_plain_decoding(call);
+  const bool is_for_tiles = call.dropout_p == 0 && !needs_bias(call) &&
+                            suits_attention_tiles(std::max(call.query.size(-1), call.value.size(-1)), call.keys(),
+                                                  call.visibility.keys_before, call.visibility.keys_after);
+  const bool may_pad = may_be_fused(call) && !is_plain_decoding(call) && !is_for_tiles;
   const std::optional<AttentionCall> padded = may_pad ? padded_to_bucket(call) : std::nullopt;
   const Tensor output = padded ? fused_attention(*padded) : Tensor();
   return output.defined() ? output.narrow(-2, 0, call.queries()) : fused_attention(call);

@@ -59,18 +59,19 @@ PlanPtr build(const Node& node) {
                                                  : compile("attend_one_query");
   const auto join = is_joined_later ? compile("join_one_query") : cuda::Function<OneQuery>();
   const auto size = static_cast<int>(shape[3]);
-  return make_plan("nvrtc", splits > 1 ? blocks * splits * (size + 2) * element_size(float32) : 0, [=](const Run& run) {
-    OneQuery problem = blank;
-    problem.query.data = run.data[0];
-    problem.key.data = run.data[1];
-    problem.value.data = run.data[2];
-    problem.lengths = run.at<const int64_t>(3);
-    problem.out = run.data[4];
-    problem.parts = static_cast<float*>(run.workspace);
-    attend.launch({.blocks = blocks, .threads = OneQuery::threads, .blocks_y = problem.splits, .overlaps = true},
-                  cuda::stream_of(run), problem);
-    if (is_joined_later) join.launch({.blocks = blocks, .threads = size}, cuda::stream_of(run), problem);
-  });
+  return make_plan(
+      "nvrtc", is_joined_later ? blocks * splits * (size + 2) * element_size(float32) : 0, [=](const Run& run) {
+        OneQuery problem = blank;
+        problem.query.data = run.data[0];
+        problem.key.data = run.data[1];
+        problem.value.data = run.data[2];
+        problem.lengths = run.at<const int64_t>(3);
+        problem.out = run.data[4];
+        problem.parts = static_cast<float*>(run.workspace);
+        attend.launch({.blocks = blocks, .threads = OneQuery::threads, .blocks_y = problem.splits, .overlaps = true},
+                      cuda::stream_of(run), problem);
+        if (is_joined_later) join.launch({.blocks = blocks, .threads = size}, cuda::stream_of(run), problem);
+      });
 }
 
 const Register<OneQueryAttention> kernel({.name = "one query", .platform = Platform::cuda, .build = build});

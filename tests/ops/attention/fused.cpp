@@ -1,5 +1,6 @@
-// cuDNN's kernel in half precision, against the composition in float64.
+// The fused kernels in half precision, against the composition in float64.
 #include <algorithm>
+#include <random>
 
 #include "reel/autograd/backward.h"
 #include "reel/autograd/grad_mode.h"
@@ -7,6 +8,7 @@
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/random/random.h"
 #include "reel/tensor/settings.h"
+#include "reel/tensor/system.h"
 #include "support/testing.h"
 
 using namespace reel;
@@ -52,7 +54,9 @@ void check(const std::vector<Case>& cases) {
     const LaunchLog log;
     const auto got = results(inputs, one.options, one.dtype, grad);
     const auto is_fused = [&](const LaunchLog::Entry& entry) {
-      return one.trains ? entry.route == "cudnn" : entry.name == "attention of one query";
+      if (!one.trains) return entry.name == "attention of one query";
+      return entry.name == "attention_backward" &&
+             (entry.route == "cudnn" || (entry.route == "nvrtc" && gpu::kernels() != "vendor"));
     };
     CHECK_EQ(std::ranges::any_of(log.entries, is_fused), default_device().is_cuda());
     for (size_t i = 0; i < want.size(); ++i) {
@@ -62,30 +66,42 @@ void check(const std::vector<Case>& cases) {
   }
 }
 
+/// Hopper has kernels of reel's own for many of the cases that train, and other GPUs give them to cuDNN.
+void check_both_routes(std::vector<Case> cases) {
+  check(cases);
+  if (!default_device().is_cuda()) return;
+  std::erase_if(cases, [](const Case& one) { return !one.trains; });
+  const std::string before(gpu::kernels());
+  gpu::set_kernels("vendor");
+  check(cases);
+  gpu::set_kernels(before);
+}
+
 }  // namespace
 
 DEVICE_TEST("half-precision attention: bands and shapes") {
   const Shape square{2, 2, 256, 64};
-  check({{"plain", square, square, {}, float16},
-         {"causal", square, square, {.is_causal = true}},
-         {"partial tiles", {2, 2, 77, 32}, {2, 2, 141, 32}, {.scale = 0.1}},
-         {"causal window", square, square, {.is_causal = true, .window = 3}},
-         {"window on both sides", square, square, {.window = 3}},
-         {"aligned at the end", {2, 2, 40, 64}, square, {.is_causal = true, .align_last = true}},
-         {"grouped", {2, 4, 128, 128}, {2, 2, 128, 128}, {.is_causal = true, .enable_gqa = true}},
-         {"no heads", {3, 16, 8}, {3, 16, 8}, {.is_causal = true}},
-         {"five dimensions, shared keys", {2, 2, 2, 16, 16}, {2, 1, 2, 24, 16}}});
+  check_both_routes({{"plain", square, square, {}, float16},
+                     {"causal", square, square, {.is_causal = true}},
+                     {"partial tiles", {2, 2, 77, 32}, {2, 2, 141, 32}, {.scale = 0.1}},
+                     {"causal window", square, square, {.is_causal = true, .window = 3}},
+                     {"window on both sides", square, square, {.window = 3}},
+                     {"aligned at the end", {2, 2, 40, 64}, square, {.is_causal = true, .align_last = true}},
+                     {"grouped", {2, 4, 128, 128}, {2, 2, 128, 128}, {.is_causal = true, .enable_gqa = true}},
+                     {"no heads", {3, 16, 8}, {3, 16, 8}, {.is_causal = true}},
+                     {"five dimensions, shared keys", {2, 2, 2, 16, 16}, {2, 1, 2, 24, 16}}});
 }
 
 DEVICE_TEST("half-precision attention: lengths") {
   const Shape shape{3, 2, 200, 64};
   const Tensor lengths = tensor({200, 0, 67});
   const AttentionOptions cached{.is_causal = true, .key_lengths = lengths, .align_last = true};
-  check({{"both", shape, shape, {.query_lengths = tensor({5, 200, 0}), .key_lengths = tensor({131, 0, 67})}},
-         {"causal", shape, shape, {.is_causal = true, .query_lengths = lengths, .key_lengths = lengths}},
-         {"window past the end", shape, shape, {.is_causal = true, .window = 9, .key_lengths = lengths}},
-         {"one query against a cache", {3, 2, 1, 64}, shape, cached, bfloat16, false},
-         {"several queries against a cache", {3, 2, 70, 64}, shape, cached}});
+  check_both_routes(
+      {{"both", shape, shape, {.query_lengths = tensor({5, 200, 0}), .key_lengths = tensor({131, 0, 67})}},
+       {"causal", shape, shape, {.is_causal = true, .query_lengths = lengths, .key_lengths = lengths}},
+       {"window past the end", shape, shape, {.is_causal = true, .window = 9, .key_lengths = lengths}},
+       {"one query against a cache", {3, 2, 1, 64}, shape, cached, bfloat16, false},
+       {"several queries against a cache", {3, 2, 70, 64}, shape, cached}});
 }
 
 DEVICE_TEST("half-precision attention: one query") {
@@ -93,6 +109,29 @@ DEVICE_TEST("half-precision attention: one query") {
   check({{"a long cache", {3, 4, 1, 128}, {3, 2, 2500, 128}, grouped, float16, false},
          {"no lengths", {1, 3, 1, 8}, {1, 3, 77, 8}, {}, bfloat16, false},
          {"wide heads", {2, 1, 1, 256}, {2, 1, 1100, 256}, {.scale = 0.2}, bfloat16, false}});
+}
+
+GPU_TEST("half-precision attention: random sizes and bands, with narrow heads") {
+  std::mt19937 engine(0);
+  const auto between = [&](int64_t low, int64_t high) { return std::uniform_int_distribution(low, high)(engine); };
+  std::vector<Case> cases;
+  for (int number = 0; gpu::properties().major == 9 && number < 24; ++number) {
+    const int64_t batch = between(1, 5);
+    const int64_t key_heads = between(1, 12);
+    const int64_t width = 8 * between(1, 8);
+    const int64_t keys = between(2, 700);
+    const int64_t queries = number % 3 == 0 ? keys : between(2, keys);
+    AttentionOptions options{.is_causal = number % 2 == 0, .enable_gqa = true};
+    if (number % 5 == 0) options.window = between(2, 200);
+    if (number % 4 == 1) options.key_lengths = randint(queries, keys + 1, {batch});
+    options.align_last = number % 3 == 1 && (options.is_causal || number % 5 == 0);
+    cases.push_back({fmt::format("number {}", number),
+                     {batch, key_heads * between(1, 3), queries, width},
+                     {batch, key_heads, keys, width},
+                     options,
+                     number % 7 == 0 ? float16 : bfloat16});
+  }
+  check(cases);
 }
 
 GPU_TEST("half-precision attention: lengths that keep changing") {
@@ -106,7 +145,7 @@ GPU_TEST("half-precision attention: lengths that keep changing") {
         {fmt::format("learned, {}", length), shape, shape, {.attn_mask = randn({3, length, length}).requires_grad_()}});
     cases.push_back({fmt::format("lengths, {}", length), shape, shape, {.key_lengths = tensor({length, length / 2})}});
   }
-  check(cases);
+  check_both_routes(cases);
 }
 
 DEVICE_TEST("half-precision attention: masks") {
@@ -151,11 +190,15 @@ GPU_TEST("fused attention repeats in deterministic mode, and has no second deriv
   const Shape shape{2, 4, 1024, 64};
   const TensorList inputs{heads(shape, bfloat16), heads(shape, bfloat16), heads(shape, bfloat16)};
   const Tensor grad = randn(shape);
-  const LaunchLog log;
-  const auto first = results(inputs, {.is_causal = true}, bfloat16, grad);
-  const auto second = results(inputs, {.is_causal = true}, bfloat16, grad);
-  CHECK(log.took("cudnn"));
-  for (size_t i = 0; i < first.size(); ++i) CHECK_CLOSE(first[i], second[i], 0);
+  const std::string before(gpu::kernels());
+  for (const std::string& kernels : {std::string("vendor"), before}) {
+    gpu::set_kernels(kernels);
+    const LaunchLog log;
+    const auto first = results(inputs, {.is_causal = true}, bfloat16, grad);
+    const auto second = results(inputs, {.is_causal = true}, bfloat16, grad);
+    CHECK_EQ(log.took("cudnn"), kernels == "vendor" || gpu::properties().major != 9);
+    for (size_t i = 0; i < first.size(); ++i) CHECK_CLOSE(first[i], second[i], 0);
+  }
 
   const Tensor query = inputs[0].detach().requires_grad_();
   const Tensor output = scaled_dot_product_attention(query, inputs[1], inputs[2], {.is_causal = true});

@@ -1,0 +1,131 @@
+// The tile kernels for attention on the emulator, against attention in float64.
+#include "emulator.h"
+#include "random.h"
+#include "reel/ops/attention/cuda/tile_backward.kernel.h"
+#include "reel/ops/attention/cuda/tile_forward.kernel.h"
+
+using namespace reel;
+using namespace reel::testing;
+using detail::BFloat16;
+namespace tile = detail::tile;
+
+namespace {
+
+struct Setup {
+  using Element = BFloat16;
+
+  template <bool Adds, bool IsTransposed, int Count>
+  static void multiply(float (&sums)[Count], const uint32_t* a, uint64_t b) {
+    Emulator::multiply(sums, 2 * Count, a, b, Adds, IsTransposed);
+  }
+};
+
+template <class T>
+T* elements_of(const Tensor& tensor) {
+  return tensor.defined() ? reinterpret_cast<T*>(detail::reads(tensor).address()) : nullptr;
+}
+
+/// Of a contiguous tensor, which must outlive it.
+EmulatedMap map_of(const Tensor& heads, int box_rows = 64) {
+  const auto find = [sizes = heads.shape(), first = elements_of<BFloat16>(heads)](const auto& box, int line,
+                                                                                  int element) {
+    const int64_t row = box[0] + line;
+    const bool exists = row < sizes[2] && element < sizes[3];
+    return exists ? first + ((box[2] * sizes[1] + box[1]) * sizes[2] + row) * sizes[3] + element : nullptr;
+  };
+  return {box_rows,
+          [find](const auto& box, int line, int element) {
+            const BFloat16* found = find(box, line, element);
+            return found != nullptr ? float{*found} : 0.0F;
+          },
+          [find](const auto& box, int line, int element, float value) {
+            if (BFloat16* found = find(box, line, element)) *found = BFloat16(value);
+          }};
+}
+
+/// bool [batch, 1, queries, keys]
+Tensor visible_keys(const tile::Attention& problem, const Tensor& key_lengths) {
+  const Tensor keys = key_lengths.defined() ? key_lengths.view({-1, 1, 1, 1}) : full({1, 1, 1, 1}, problem.keys);
+  const Tensor own = arange(problem.queries).unsqueeze(1) + (keys - problem.queries) * problem.align_last;
+  const Tensor key = arange(problem.keys);
+  return key.ge(own - problem.keys_before).logical_and(key.le(own + problem.keys_after)).logical_and(key.lt(keys));
+}
+
+template <template <class, class> class Pass>
+void emulate(const tile::Attention& problem, tile::AttentionStages stages, std::vector<EmulatedMap> maps,
+             const Results& results) {
+  for (const Tensor& result : results) maps.push_back(map_of(result, 16));
+  maps.resize(tile::Attention::operands);
+  Emulator::launch(2, stages.shared_bytes(), [&] { Pass<Emulator, Setup>(problem).run(maps.data()); });
+  REQUIRE(!Emulator::has_failed());
+}
+
+void check(tile::Attention problem, int64_t width, const Tensor& key_lengths = {}) {
+  const Shape of_keys{problem.batch, problem.heads / problem.group, problem.keys, width};
+  const Results inputs{randn({problem.batch, problem.heads, problem.queries, width}).to(bfloat16),
+                       randn(of_keys).to(bfloat16), randn(of_keys).to(bfloat16)};
+  const Tensor out_grad = randn_like(inputs[0]);
+  Results exact;
+  for (const Tensor& input : inputs) exact.push_back(input.to(float64).requires_grad_());
+  const Results want =
+      with_gradients(scaled_dot_product_attention(
+                         exact[0], exact[1], exact[2],
+                         {.attn_mask = visible_keys(problem, key_lengths), .scale = problem.scale, .enable_gqa = true}),
+                     exact, out_grad.to(float64));
+
+  Results got;
+  for (const Tensor& result : want) got.push_back(full(result.shape(), NAN, {.dtype = bfloat16}));
+  const Tensor statistics = full({problem.batch, problem.heads, problem.queries}, NAN);
+  const Tensor terms = full({problem.batch, problem.heads, (problem.queries + 127) / 128 * 128, 2}, NAN);
+  const Tensor query_lengths = key_lengths.defined() ? full_like(key_lengths, problem.queries) : Tensor();
+  problem.query_lengths = elements_of<int32_t>(query_lengths);
+  problem.key_lengths = elements_of<int32_t>(key_lengths);
+  problem.statistics = elements_of<float>(statistics);
+  problem.terms = elements_of<tile::QueryTerms>(terms);
+  const std::vector maps{map_of(inputs[0]), map_of(inputs[1]), map_of(inputs[2]), map_of(got[3]), map_of(out_grad)};
+
+  Emulator::element_bytes = 2;
+  emulate<tile::AttentionForward>(problem, tile::forward_stages, maps, {got[3]});
+  emulate<tile::QueryGradient>(problem, tile::backward_stages, maps, {got[0]});
+  emulate<tile::KeyValueGradients>(problem, tile::backward_stages, maps, {got[1], got[2]});
+
+  // The op clears the gradients of keys beyond their length.
+  for (const size_t i : {1, 2}) {
+    if (key_lengths.defined())
+      got[i] = where(arange(problem.keys).unsqueeze(1).lt(key_lengths.view({-1, 1, 1, 1})), got[i], 0);
+  }
+  for (size_t i = 0; i < want.size(); ++i) {
+    INFO("result ", i);
+    CHECK_CLOSE(got[i], want[i], 1e-2);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("emulated attention: causal, in pairs of tiles, with shared keys") {
+  check({.batch = 1,
+         .heads = 2,
+         .group = 2,
+         .queries = 270,
+         .keys = 270,
+         .keys_after = 0,
+         .pairs_tiles = 1,
+         .scale = 0.125},
+        64);
+}
+
+TEST_CASE("emulated attention: all keys, with a narrow head") {
+  check({.batch = 1, .heads = 1, .queries = 70, .keys = 141, .scale = 0.3F}, 24);
+}
+
+TEST_CASE("emulated attention: a window at the end of each item's keys") {
+  check({.batch = 2,
+         .heads = 1,
+         .queries = 100,
+         .keys = 300,
+         .keys_before = 40,
+         .keys_after = 3,
+         .align_last = 1,
+         .scale = 0.2F},
+        32, tensor({300, 77}, {.dtype = int32}));
+}
