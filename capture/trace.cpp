@@ -82,6 +82,7 @@ void Trace::describe_structure(Key& key) const {
   for (const Launch& launch : launches) {
     const Effects effects = launch.primitive->effects();
     key << (effects.checks ? 1 : 0) + (effects.communicates ? 2 : 0) + (effects.is_opaque ? 4 : 0);
+    launch.primitive->describe_for_passes(key);
     if (const FormulaCall* call = formula_of(launch)) {
       call->describe_without_shape(key);
       key << pattern_of(space_of(call->shape));

@@ -160,6 +160,9 @@ class Primitive {
   /// Adds every attribute on which a plan depends. The operands' layouts and alignment, the device and the
   /// switches of settings.h are in the key already.
   virtual void describe(Key& key) const = 0;
+  /// Adds what a pass relies on when it replaces this primitive with another. An optimized program serves all traces
+  /// that agree in that, whatever their other attributes.
+  virtual void describe_for_passes(Key& /*key*/) const {}
   [[nodiscard]] virtual std::unique_ptr<Primitive> clone() const = 0;
   [[nodiscard]] virtual Effects effects() const { return {}; }
 };

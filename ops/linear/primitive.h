@@ -43,6 +43,7 @@ class MatrixProduct final : public PrimitiveOf<MatrixProduct>, public Arithmetic
 
   [[nodiscard]] const char* name() const override { return "gemm"; }
   void describe(Key& key) const override { key << alpha_ << beta_; }
+  void describe_for_passes(Key& key) const override { key << is_plain(); }
   [[nodiscard]] Count arithmetic(Operands operands) const override {
     return {2.0 * static_cast<double>(operands[a].shape().numel()) * static_cast<double>(operands[b].shape().back()),
             operands[a].dtype()};

@@ -7,7 +7,7 @@
 namespace reel::detail {
 
 void MultiTensorPrimitive::describe(Key& key) const {
-  key << rule << accumulates << has_masters << group_of_item.size();
+  key << rule << gradient_rule << accumulates << has_masters << group_of_item.size();
   for (const int32_t group : group_of_item) key << group;
   for (const uint32_t switches : switches_of_group) key << switches;
 }
@@ -24,7 +24,9 @@ bool stores_only_mirrors(const Node& node) {
 }
 
 Tables::Tables(const Node& node, int32_t chunk_size)
-    : rule(node.core_as<MultiTensorPrimitive>().rule), has_masters(node.core_as<MultiTensorPrimitive>().has_masters) {
+    : rule(node.core_as<MultiTensorPrimitive>().rule),
+      gradient_rule(node.core_as<MultiTensorPrimitive>().gradient_rule),
+      has_masters(node.core_as<MultiTensorPrimitive>().has_masters) {
   const auto& primitive = node.core_as<MultiTensorPrimitive>();
   const Uses operands = node.operands;
   header.scalar.is_double = operands[0].defined() && operands[0].dtype() == float64 ? 1 : 0;
@@ -46,6 +48,7 @@ Tables::Tables(const Node& node, int32_t chunk_size)
     mirrors.emplace_back(item, store.target().buffer);
   }
   for (const uint32_t switches : primitive.switches_of_group) groups.push_back({{}, switches});
+  header.last_group = static_cast<int32_t>(groups.size()) - 1;
 }
 
 Tables Tables::bound_to(const Run& run) const {
@@ -62,9 +65,9 @@ Tables Tables::bound_to(const Run& run) const {
   }
   for (const auto& [item, operand] : mirrors) bound.items[item].twin = run.at<uint16_t>(operand);
   const Argument* argument = run.arguments;
-  const int64_t last_group = items[static_cast<size_t>(header.items) - 1].group;
-  for (int64_t group = 0; group <= last_group; ++group) {
-    for (int value = 0; value < rule->values; ++value)
+  for (int32_t group = 0; group <= header.last_group; ++group) {
+    const RuleType* owner = gradient_rule != nullptr && group == header.last_group ? gradient_rule : rule;
+    for (int value = 0; value < owner->values; ++value)
       bound.groups[static_cast<size_t>(group)].values[value] = *argument++;
   }
   return bound;

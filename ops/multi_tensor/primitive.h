@@ -24,12 +24,16 @@ struct MultiTensorPrimitive final : PrimitiveOf<MultiTensorPrimitive> {
   SmallVector<uint32_t, 4> switches_of_group;
   bool accumulates = false;
   bool has_masters = false;
+  /// A rule of one stream that changes the gradients first. Its scalar stands in the total's place, and the last group
+  /// is its own.
+  const RuleType* gradient_rule = nullptr;
 
   [[nodiscard]] size_t operands_per_item() const {
     return static_cast<size_t>(rule->streams) + (rule->counts_steps ? 1 : 0) + (has_masters ? 1 : 0);
   }
   [[nodiscard]] const char* name() const override { return label; }
   void describe(Key& key) const override;
+  void describe_for_passes(Key& key) const override { describe(key); }
 };
 
 /// What a plan hands to the rule, on either device.
@@ -41,6 +45,7 @@ struct Tables {
   [[nodiscard]] int64_t workspace_bytes() const { return rule->reduces ? header.chunks * int64_t{sizeof(double)} : 0; }
 
   const RuleType* rule;
+  const RuleType* gradient_rule;
   bool has_masters;
   TableHeader header{};
   SmallVector<int32_t, 32> ends;

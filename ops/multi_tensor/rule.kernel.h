@@ -19,6 +19,8 @@ namespace reel::detail {
 
 inline constexpr int max_streams = 5;
 inline constexpr int max_rule_values = 5;
+/// Of an optimizer's rule.
+inline constexpr int gradient_stream = 1;
 
 struct RuleInput {
   double values[max_rule_values];  ///< of the tensor's group, like the switches
@@ -112,6 +114,7 @@ struct TableHeader {
   int32_t chunks;
   int32_t chunk_size;
   int32_t accumulates;  ///< the total holds that of an earlier launch
+  int32_t last_group;
 };
 
 /// The tensor that a chunk belongs to. `ends` counts the chunks up to and with each tensor.

@@ -83,6 +83,10 @@ void run_tables(const Tables& tables, ChunkRunner run_one) {
       const RuleInput input =
           tables.groups[static_cast<size_t>(item.group)].input(item.step != nullptr ? *item.step : 1, scalar);
       const int64_t first = int64_t{chunk_size} * (chunk - (index > 0 ? tables.ends[index - 1] : 0));
+      if (tables.gradient_rule != nullptr) {
+        run_one(*tables.gradient_rule, tables.groups.back().input(1, header.total.read()),
+                {{item.data[gradient_stream]}, nullptr, item.count, 0, 0, nullptr}, static_cast<int>(index), first);
+      }
       const double folded = run_one(rule, input, item, static_cast<int>(index), first);
       if (rule.reduces) header.partials[chunk] = folded;
     }

@@ -40,14 +40,20 @@ PlanPtr build(const Node& node) {
   tables.items.resize(items);
   tables.groups.resize(groups);
 
-  const std::string rule_name =
-      fmt::format("{}<Math<{}>>", rule.spelling.substr(0, rule.spelling.find('<')), cuda::type_name(dtype));
+  const auto spelled = [&](const RuleType& type) {
+    return fmt::format("{}<Math<{}>>", type.spelling.substr(0, type.spelling.find('<')), cuda::type_name(dtype));
+  };
+  const std::string rule_name = spelled(rule);
+  const RuleType* gradient_rule = primitive.gradient_rule;
   const auto instance = [&](const std::string& name) {
     return cuda::Instance{"reel/ops/multi_tensor/cuda/chunks.cuh", "multi_tensor::" + name,
-                          fmt::format("#include \"{}\"", rule.header)};
+                          fmt::format("#include \"{}\"\n#include \"{}\"", rule.header,
+                                      (gradient_rule != nullptr ? *gradient_rule : rule).header)};
   };
   const cuda::Function<TableHeader, ArrayArgument<int32_t>, ArrayArgument<TableItem>, ArrayArgument<TableGroup>> chunks(
-      instance(fmt::format("run_chunks<{}, {}, {}, {}>", rule_name, cuda::type_name(dtype), items, groups)));
+      instance(fmt::format("run_chunks<{}, {}, {}, {}, {}>", rule_name,
+                           gradient_rule != nullptr ? spelled(*gradient_rule) : "Rule", cuda::type_name(dtype), items,
+                           groups)));
   using Finish = cuda::Function<TableHeader, TableGroup>;
   const Finish finish = rule.reduces ? Finish(instance(fmt::format("finish<{}>", rule_name))) : Finish();
 

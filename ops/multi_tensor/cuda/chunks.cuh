@@ -35,7 +35,11 @@ struct Registers {
 
   template <class Stored, bool Packed>
   void store(int stream, void* data, int64_t first, int count) const {
-    if (data == nullptr || ((R::written >> stream) & 1U) == 0) return;
+    if (data != nullptr && ((R::written >> stream) & 1U) != 0) write<Stored, Packed>(stream, data, first, count);
+  }
+
+  template <class Stored, bool Packed>
+  void write(int stream, void* data, int64_t first, int count) const {
     Stored* target = static_cast<Stored*>(data) + first;
     Array<Stored, width> elements;
     REEL_UNROLL
@@ -105,9 +109,25 @@ struct Registers {
     if (aligned && left >= width) {
       transfer_all<Store, true>(item, first, width);
     } else {
-      transfer_all<Store, false>(item, first, left >= width ? width : (left > 0 ? static_cast<int>(left) : 0));
+      transfer_all<Store, false>(item, first, count_of(left));
     }
   }
+
+  /// The step then sees the gradient as it is stored.
+  template <class GradientRule>
+  void change_gradient(const GradientRule& rule, const TableItem& item, int64_t first, bool aligned) {
+    REEL_UNROLL
+    for (int i = 0; i < width; ++i) {
+      Real gradient[] = {x[i][gradient_stream]};
+      rule(gradient);
+      x[i][gradient_stream] = convert<T>(gradient[0]);
+    }
+    const int count = count_of(item.count - first);
+    aligned&& count == width ? write<T, true>(gradient_stream, item.data[gradient_stream], first, width)
+                             : write<T, false>(gradient_stream, item.data[gradient_stream], first, count);
+  }
+
+  static int count_of(int64_t left) { return left >= width ? width : (left > 0 ? static_cast<int>(left) : 0); }
 };
 
 /// The count with this step. Every block of the tensor must read it before it changes, and a second kernel would cost
@@ -136,7 +156,8 @@ Value fold_block(const R& rule, Value value) {
   return value;
 }
 
-template <class R, class T>
+/// `GradientRule` is Rule if there is none.
+template <class R, class GradientRule, class T>
 __forceinline__ void run_chunk(const TableHeader& header, const int32_t* ends, const TableItem* items,
                                const TableGroup* groups) {
   constexpr int width = Registers<R, T>::width;
@@ -158,6 +179,8 @@ __forceinline__ void run_chunk(const TableHeader& header, const int32_t* ends, c
   registers.template transfer<false>(item, first, aligned);
 
   __shared__ R prepared;
+  constexpr bool changes_gradient = !same_type<GradientRule, Rule>;
+  __shared__ GradientRule of_gradient;
   __shared__ bool cancelled;
   __shared__ int64_t step;
   if (threadIdx.x == 0) {
@@ -167,12 +190,18 @@ __forceinline__ void run_chunk(const TableHeader& header, const int32_t* ends, c
         R::counts_steps && scalar == 0 && item.step != nullptr ? advance_step(item.step, ends[index] - first_chunk) : 1;
     prepared.prepare(groups[item.group].input(step, scalar));
   }
+  if constexpr (changes_gradient) {
+    if (threadIdx.x == 32) of_gradient.prepare(groups[header.last_group].input(1, header.total.read()));
+  }
   __syncthreads();
   const R rule = prepared;
   if (cancelled || rule.idle()) return;
 
   Math<T> folded = 0;
   while (true) {
+    if constexpr (changes_gradient) {
+      if (!of_gradient.idle()) registers.change_gradient(of_gradient, item, first, aligned);
+    }
     REEL_UNROLL
     for (int i = 0; i < width; ++i) {
       if constexpr (R::reduces) {
@@ -195,12 +224,12 @@ __forceinline__ void run_chunk(const TableHeader& header, const int32_t* ends, c
   }
 }
 
-template <class R, class T, int Items, int Groups>
+template <class R, class GradientRule, class T, int Items, int Groups>
 __global__ void __launch_bounds__(multi_tensor_threads)
     run_chunks(const __grid_constant__ TableHeader header, const __grid_constant__ Array<int32_t, Items> ends,
                const __grid_constant__ Array<TableItem, Items> items,
                const __grid_constant__ Array<TableGroup, Groups> groups) {
-  run_chunk<R, T>(header, ends.at, items.at, groups.at);
+  run_chunk<R, GradientRule, T>(header, ends.at, items.at, groups.at);
 }
 
 /// One block folds the chunks' partial results, always in the same order.
