@@ -41,8 +41,12 @@ void report(const std::string& name, double usual, double narrow) {
   (void)std::fflush(stdout);
 }
 
-void time_float8(const std::string& name, Workload work, const Settings& settings) {
-  const double usual = time_of(work, settings);
+/// Both start from the same weights and batch, since gradients that need no clipping take less time.
+void time_float8(const std::string& name, const std::function<Workload()>& make, const Settings& settings) {
+  manual_seed(0);
+  const double usual = time_of(make(), settings);
+  manual_seed(0);
+  Workload work = make();
   work.loss = [loss = work.loss](const Batch& batch) {
     const Autocast autocast(bfloat16, {.float8 = true, .float8_min_width = 0});
     return loss(batch);
@@ -89,11 +93,12 @@ int main(int argc, char** argv) try {
   fmt::print("{:<28} {:>10} {:>10} {:>8}\n", fmt::format("ms for a step on {}", default_device()), "bfloat16", "narrow",
              "speed-up");
   for (const std::string& part : parts) {
-    if (part == "llama") time_float8(part, llama(settings.is_small), settings);
+    if (part == "llama") time_float8(part, [&] { return llama(settings.is_small); }, settings);
     if (part == "decode") time_quantized(settings);
     if (part != "widths") continue;
     for (const int64_t width : settings.is_small ? std::vector<int64_t>{32} : std::vector<int64_t>{256, 512, 1024})
-      time_float8(fmt::format("width {}", width), feed_forward(width, settings.is_small ? 64 : 8192), settings);
+      time_float8(
+          fmt::format("width {}", width), [&] { return feed_forward(width, settings.is_small ? 64 : 8192); }, settings);
   }
   return 0;
 } catch (const Error& error) {
