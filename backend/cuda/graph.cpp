@@ -48,9 +48,9 @@ void enqueue(const std::vector<BoundPlan>& nodes, Run run, LaunchOverlap& overla
   size_t last_root = 0;
   for (size_t i = 0; i < nodes.size(); ++i) {
     const BoundPlan& node = nodes[i];
-    // Each branch that starts a graph costs its launch time. So all but the first hang on one chain.
+    // Each further branch that starts a graph delays its launch, so the nodes that wait for nothing form one chain.
     const bool is_root = node.dependencies.empty();
-    wait_for(is_root && last_root > 0 ? std::vector{last_root} : node.dependencies);
+    wait_for(is_root && i > 0 ? std::vector{last_root} : node.dependencies);
     if (is_root) last_root = i;
     run.data = node.data.data();
     run.arguments = node.arguments.data();
