@@ -155,7 +155,7 @@ class CheckpointedCall final : public Checkpoint {
     for (uint32_t i = 0; i < require_grad_.size(); ++i) {
       const Tensor saved = inputs->saved_data(i);
       arguments.push_back(saved.defined() ? saved.detach() : saved);
-      origin->outputs.push_back(saved.defined() ? Form::of(saved) : Form());
+      origin->outputs.push_back(Form(saved));
       if (require_grad_[i]) set_edge(arguments.back().impl(), {origin.get(), i});
     }
     return arguments;

@@ -27,7 +27,7 @@ struct GradientOwner final : RefCounted {
 Leaf& holder_for(const Tensor& tensor) {
   if (!tensor.impl().gradient) tensor.impl().gradient = new GradientOwner;
   Leaf& leaf = *gradient_holder(tensor.impl());
-  leaf.form = Form::of(tensor);
+  leaf.form = Form(tensor);
   leaf.strides = is_dense(layout_of(tensor)) ? tensor.strides() : contiguous_strides(tensor.shape());
   return leaf;
 }

@@ -5,17 +5,26 @@
 #include <string>
 
 #include "reel/autograd/record.h"
+#include "reel/runtime/recycled.h"
 
 // The tape: entries point to the nodes that made their inputs, and tensors to the node that made them.
 namespace reel::detail {
 
 /// The shape, dtype and device that a tensor's gradient must have.
 struct Form {
-  Shape shape{};
-  DType dtype = float32;
-  Device device{};
+  Form() = default;
+  /// That of an undefined tensor is the default.
+  explicit Form(const Tensor& tensor) {
+    if (!tensor.defined()) return;
+    shape = tensor.shape();
+    dtype = tensor.dtype();
+    device = tensor.device();
+  }
 
-  static Form of(const Tensor& tensor) { return {tensor.shape(), tensor.dtype(), tensor.device()}; }
+  Shape shape;
+  DType dtype = float32;
+  Device device;
+
   friend bool operator==(const Form&, const Form&) = default;
 };
 
@@ -57,9 +66,11 @@ class Leaf final : public TapeNode {
 };
 
 /// One recorded op.
-class Entry final : public TapeNode {
+class Entry final : public TapeNode, public Recycled<Entry> {
  public:
   struct Input {
+    explicit Input(const Tensor& tensor) : edge(tensor.defined() ? tensor.impl().edge : Edge()), form(tensor) {}
+
     Edge edge;  ///< empty if the input needs no gradient
     Form form;
   };
@@ -73,6 +84,11 @@ class Entry final : public TapeNode {
 
   explicit Entry(std::string_view op);
   ~Entry() override;
+
+  /// The tensor's edge must be up to date.
+  void add_input(const Tensor& tensor) { inputs.append(&tensor, &tensor + 1); }
+  /// `results` are this entry's.
+  void save(const Tensor& tensor, std::span<const Tensor> results);
 
   /// A saved tensor without history, recomputed if need be. Throws if it has been written to.
   Tensor saved_data(size_t index);

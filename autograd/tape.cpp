@@ -13,37 +13,44 @@ std::atomic<uint64_t> next_sequence = 0;
 
 TensorImpl& root_of(const Tensor& tensor) { return tensor.impl().base ? *tensor.impl().base : tensor.impl(); }
 
-Entry::Saved save(const Tensor& tensor, std::span<const Tensor> results) {
-  if (!tensor.defined()) return {};
-  Entry::Saved saved{alias(tensor, layout_of(tensor)), tensor.impl().storage->version};
-  const auto result =
-      std::find_if(results.begin(), results.end(), [&](const Tensor& other) { return other.is_same(tensor); });
-  if (result == results.end()) {
-    saved.edge = edge_of(tensor);
-  } else if (is_differentiable(tensor.dtype())) {
-    saved.output = static_cast<int>(result - results.begin());
-  }
-  return saved;
-}
-
 /// Makes `result` ready to get a history. Returns whether it is a view of an input.
 bool adopt(Tensor& result, const TensorList& inputs) {
-  const auto any_input = [&](const auto& holds) {
-    return std::any_of(inputs.begin(), inputs.end(),
-                       [&](const Tensor& input) { return input.defined() && holds(input); });
-  };
+  bool is_input = false;
+  bool shares_memory = false;
+  for (const Tensor& input : inputs) {
+    if (!input.defined()) continue;
+    if (input.is_same(result)) is_input = true;
+    if (share_storage(input, result)) shares_memory = true;
+  }
   // An input that is returned as a result must keep its own history.
-  if (any_input([&](const Tensor& input) { return input.is_same(result); })) result = alias(result, layout_of(result));
+  if (is_input) result = alias(result, layout_of(result));
   TensorImpl& impl = result.impl();
-  if (impl.base && any_input([&](const Tensor& input) { return &root_of(input) == impl.base.get(); })) return true;
+  const auto is_viewed = [&](const Tensor& input) { return input.defined() && &root_of(input) == impl.base.get(); };
+  if (impl.base && std::ranges::any_of(inputs, is_viewed)) return true;
   impl.base = {};
-  impl.untracked = any_input([&](const Tensor& input) { return share_storage(input, result); });
+  impl.untracked = shares_memory;
   return false;
 }
 
+/// It also renews the edges of views. That makes entries, which must come before the op's.
 bool needs_entry(const autograd::Op& op) {
-  return is_grad_enabled() && std::any_of(op.inputs.begin(), op.inputs.end(),
-                                          [](const Tensor& input) { return input.defined() && edge_of(input).node; });
+  if (!is_grad_enabled()) return false;
+  bool is_needed = false;
+  for (const Tensor& input : op.inputs) is_needed = (input.defined() && edge_of(input).node) || is_needed;
+  return is_needed;
+}
+
+/// For an op that needs_entry().
+Ref<Entry> new_entry(const autograd::Op& op, std::span<const Tensor> results, autograd::BackwardFunction&& backward) {
+  if (!backward) fail(op.name, "the op was recorded without a backward function");
+  auto entry = make_ref<Entry>(op.name);
+  entry->inputs.append(op.inputs.begin(), op.inputs.end());
+  entry->outputs.append(results.begin(), results.end());
+  for (const Tensor& tensor : op.saved) entry->save(tensor, results);
+  entry->backward = std::move(backward);
+  entry->once_differentiable = op.once_differentiable;
+  if (!op.saved.empty()) note_saving(*entry);
+  return entry;
 }
 
 void record_results(const autograd::Op& op, std::span<Tensor> results, autograd::BackwardFunction&& backward) {
@@ -51,7 +58,7 @@ void record_results(const autograd::Op& op, std::span<Tensor> results, autograd:
   if (!needs_entry(op)) return;
   bool are_views = true;
   for (Tensor& result : results) are_views = result.defined() && adopt(result, op.inputs) && are_views;
-  const Ref<Entry> entry = make_entry(op, results, std::move(backward));
+  const Ref<Entry> entry = new_entry(op, results, std::move(backward));
   entry->is_reusable = are_views && op.saved.empty();
   for (uint32_t i = 0; i < results.size(); ++i) {
     if (results[i].defined() && is_differentiable(results[i].dtype())) set_edge(results[i].impl(), {entry.get(), i});
@@ -65,6 +72,20 @@ TapeNode::~TapeNode() = default;
 
 Entry::Entry(std::string_view op) : TapeNode(false), name(op) {}
 Entry::~Entry() { free(); }
+
+void Entry::save(const Tensor& tensor, std::span<const Tensor> results) {
+  if (!tensor.defined()) return saved.push_back({});
+  Ref<TensorImpl> data(new TensorImpl(tensor.impl().storage, {}));
+  data->layout = layout_of(tensor);  // Filling the layout where it stays saves moving it.
+  saved.push_back({Tensor(std::move(data)), tensor.impl().storage->version});
+  Saved& value = saved.back();
+  const auto result = std::ranges::find_if(results, [&](const Tensor& other) { return other.is_same(tensor); });
+  if (result == results.end()) {
+    value.edge = edge_of(tensor);
+  } else if (is_differentiable(tensor.dtype())) {
+    value.output = static_cast<int>(result - results.begin());
+  }
+}
 
 Tensor Entry::saved_data(size_t index) {
   if (is_dropped) region->recompute();
@@ -133,21 +154,7 @@ void set_edge(TensorImpl& impl, Edge edge) {
 }
 
 Ref<Entry> make_entry(const autograd::Op& op, std::span<const Tensor> results, autograd::BackwardFunction&& backward) {
-  if (!needs_entry(op)) return {};
-  if (!backward) fail(op.name, "the op was recorded without a backward function");
-  // The edges come first, since renewing a view's edge makes an entry, which must come before this one.
-  for (const Tensor& tensor : op.inputs) {
-    if (tensor.defined()) edge_of(tensor);
-  }
-  auto entry = make_ref<Entry>(op.name);
-  for (const Tensor& input : op.inputs)
-    entry->inputs.push_back(input.defined() ? Entry::Input{edge_of(input), Form::of(input)} : Entry::Input());
-  for (const Tensor& result : results) entry->outputs.push_back(result.defined() ? Form::of(result) : Form());
-  for (const Tensor& tensor : op.saved) entry->saved.push_back(save(tensor, results));
-  entry->backward = std::move(backward);
-  entry->once_differentiable = op.once_differentiable;
-  if (!op.saved.empty()) note_saving(*entry);
-  return entry;
+  return needs_entry(op) ? new_entry(op, results, std::move(backward)) : Ref<Entry>();
 }
 
 bool is_spare(const Tensor& gradient) {

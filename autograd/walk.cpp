@@ -109,10 +109,19 @@ struct Pending {
     }
   }
 
+  void clear() {
+    grads.clear();
+    half_additions.clear();
+    node = {};
+  }
+
   Ref<TapeNode> node;
   Grads grads;
   SmallVector<uint8_t, 8> half_additions;
 };
+
+/// By the nodes' sequence numbers, the latest first.
+using Frontier = std::map<uint64_t, Pending, std::greater<>>;
 
 /// Gives `results` a history that depends on all that `entry` and `grads` do, and that throws if a backward pass
 /// reaches it.
@@ -120,7 +129,7 @@ void forbid_differentiation(const Entry& entry, const Grads& grads, Grads& resul
   const auto refusal = make_ref<Entry>(entry.name);
   refusal->inputs = entry.inputs;
   for (const Tensor& grad : grads) {
-    if (grad.defined()) refusal->inputs.push_back({edge_of(grad), Form::of(grad)});
+    if (grad.defined() && edge_of(grad).node) refusal->add_input(grad);
   }
   refusal->backward = [name = entry.name](const autograd::Backward& /*step*/) -> Grads {
     fail(name, "this op has no second derivative");
@@ -129,7 +138,7 @@ void forbid_differentiation(const Entry& entry, const Grads& grads, Grads& resul
     if (!result.defined()) continue;
     result = result.detach();
     set_edge(result.impl(), {refusal.get(), static_cast<uint32_t>(refusal->outputs.size())});
-    refusal->outputs.push_back(Form::of(result));
+    refusal->outputs.push_back(Form(result));
   }
 }
 
@@ -150,7 +159,8 @@ class Walk {
   std::vector<Tensor> run() {
     if (backward_listeners != nullptr && !has_targets_) attach_listeners();
     while (!frontier_.empty()) {
-      Pending pending = take_next();
+      Frontier::node_type next = take_next();
+      Pending& pending = next.mapped();
       TapeNode& node = *pending.node;
       if (!pending.half_additions.empty() && (is_watched(node) || !casts_full_precision(node))) pending.round_sums();
       if (!node.hooks.empty()) run_hooks(node, pending.grads);
@@ -161,6 +171,8 @@ class Walk {
         static_cast<Leaf&>(node).accumulate(std::move(pending.grads[0]));
       }
       if (node.is_leaf && !followers_.empty()) followers_[0]->on_complete(node);
+      pending.clear();
+      spare_ = std::move(next);
     }
     for (const auto& follower : followers_) follower->finish();
     return std::move(found_);
@@ -194,11 +206,20 @@ class Walk {
   }
 
   /// The latest node, unless a listener is waiting for a leaf that has all its gradients.
-  Pending take_next() {
-    if (complete_leaves_.empty()) return std::move(frontier_.extract(std::prev(frontier_.end())).mapped());
+  Frontier::node_type take_next() {
+    if (complete_leaves_.empty()) return frontier_.extract(frontier_.begin());
     const uint64_t sequence = complete_leaves_.back();
     complete_leaves_.pop_back();
-    return std::move(frontier_.extract(sequence).mapped());
+    return frontier_.extract(sequence);
+  }
+
+  Pending& pending_for(TapeNode& node) {
+    auto place = frontier_.lower_bound(node.sequence);
+    if (place != frontier_.end() && place->first == node.sequence) return place->second;
+    if (spare_) spare_.key() = node.sequence;
+    place = spare_ ? frontier_.insert(place, std::move(spare_)) : frontier_.try_emplace(place, node.sequence);
+    place->second.node = &node;
+    return place->second;
   }
 
   void seed(const Tensor& root, Tensor gradient) {
@@ -274,8 +295,7 @@ class Walk {
 
   /// An undefined gradient is zero, but the node is still visited, so that it is freed.
   void send(const Edge& edge, Tensor gradient) {
-    Pending& pending = frontier_[node_of(edge)->sequence];
-    if (!pending.node) pending.node = node_of(edge);
+    Pending& pending = pending_for(*node_of(edge));
     if (!followers_.empty() && pending.node->is_leaf && --awaited_[pending.node.get()] == 0)
       complete_leaves_.push_back(pending.node->sequence);
     if (gradient.defined()) pending.add(edge.output, std::move(gradient));
@@ -381,7 +401,8 @@ class Walk {
   bool retains_;
   GradMode mode_;
   Autocast no_autocast_{bfloat16, {.enabled = false}};
-  std::map<uint64_t, Pending> frontier_;
+  Frontier frontier_;
+  Frontier::node_type spare_;  ///< from the last visit, to save an allocation
 
   std::vector<std::unique_ptr<BackwardListener::Follower>> followers_;
   BackwardListener::Awaited awaited_;

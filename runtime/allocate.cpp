@@ -27,7 +27,9 @@ Tensor allocate_like(const Tensor& model, std::optional<DType> dtype) {
                   dtype.value_or(layout.dtype), model.device());
 }
 
-Tensor alias(const Tensor& tensor, Layout layout) { return make_tensor(tensor.impl().storage, std::move(layout)); }
+Tensor alias(const Tensor& tensor, Layout layout) {
+  return Tensor(Ref(new TensorImpl(tensor.impl().storage, std::move(layout))));
+}
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
   // Two storages can borrow the same memory, but none can borrow memory that is deferred.

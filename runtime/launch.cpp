@@ -1,10 +1,13 @@
 #include "reel/runtime/launch.h"
 
+#include <algorithm>
+
 #include "reel/runtime/allocate.h"
 #include "reel/runtime/backend.h"
+#include "reel/runtime/kept_plan.h"
+#include "reel/runtime/key_cache.h"
 #include "reel/runtime/observer.h"
 #include "reel/runtime/per_thread.h"
-#include "reel/runtime/plan_cache.h"
 #include "reel/runtime/route.h"
 #include "reel/runtime/streams.h"
 #include "reel/tensor/settings.h"
@@ -12,12 +15,19 @@
 namespace reel::detail {
 namespace {
 
+/// A small model needs 50 plans for each shape of its input, and on a GPU making those again takes milliseconds.
+using PlanCache = KeyCache<std::shared_ptr<const Plan>, 16384>;
+
+/// The settings on which the choice of a plan depends.
+int switches_for(Device device) {
+  return (are_deterministic_algorithms_enabled() ? 4 : 0) + (gpu::is_tf32_allowed() ? 2 : 0) +
+         (is_enabled(Tier::on_request, device) ? 1 : 0);
+}
+
 /// `T` is Operand or Use, which give the same key.
 template <class T>
 void write_key(Key& key, const Primitive& primitive, std::span<const T> operands, Device device) {
-  const int switches = (are_deterministic_algorithms_enabled() ? 4 : 0) + (gpu::is_tf32_allowed() ? 2 : 0) +
-                       (is_enabled(Tier::on_request, device) ? 1 : 0);
-  key << &typeid(primitive) << device.index() * 8 + switches;
+  key << &typeid(primitive) << device.index() * 8 + switches_for(device);
   for (const T& operand : operands) {
     if (!operand.defined()) {
       key << int64_t{-1};
@@ -51,27 +61,34 @@ const std::shared_ptr<const Plan>& needed_plan(const Primitive& primitive, std::
   return plan;
 }
 
-std::byte* unobserved_address(const Operand& operand) {
+[[gnu::always_inline]] inline std::byte* unobserved_address(const Operand& operand) {
   check_computed(operand);
   order_access(*operand.storage, operand.access != Access::read);
   return operand.storage->data + operand.byte_offset();
 }
 
+/// Threads may write to separate views of one storage, but a new result needs no atomic addition.
+void count_write(Storage& storage) {
+  if (storage.unique()) {
+    storage.version.store(storage.version.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  } else {
+    storage.version.fetch_add(1, std::memory_order_relaxed);
+  }
+}
+
 /// No observer is left by now.
-void execute(const Launch& call) {
-  const std::shared_ptr<const Plan> plan = plan_for(call);
+void execute(const Plan& plan, const Launch& call) {
   Ref<Storage> workspace;
-  if (plan->workspace_bytes > 0) workspace = allocate_storage(call.device, plan->workspace_bytes);
+  if (plan.workspace_bytes > 0) workspace = allocate_storage(call.device, plan.workspace_bytes);
 
   SmallVector<void*, 16> data;
   for (const Operand& operand : call.operands) {
     data.push_back(operand.defined() ? unobserved_address(operand) : nullptr);
-    if (operand.defined() && operand.access != Access::read)
-      operand.storage->version.fetch_add(1, std::memory_order_relaxed);
+    if (operand.defined() && operand.access != Access::read) count_write(*operand.storage);
   }
   SmallVector<Argument, 8> arguments;
   for (const HostValue& value : call.values) arguments.push_back({value.bits});
-  run_plan(*plan, call.device, call.primitive.name(),
+  run_plan(plan, call.device, call.primitive.name(),
            {data.data(), arguments.data(), workspace ? workspace->data : nullptr});
 }
 
@@ -145,9 +162,22 @@ void throw_if_flagged(volatile IndexFault& fault) {
 
 void launch(const Launch& call) {
   Observer* observer = Observer::innermost;
-  if (observer == nullptr) return execute(call);
+  if (observer == nullptr) {
+    const std::shared_ptr<const Plan> plan = plan_for(call);  // Running it may fill the cache.
+    return execute(*plan, call);
+  }
   const ObserverScope outer(observer->outer());
   observer->on_launch(call);
+}
+
+void KeptPlan::launch(const Launch& call) {
+  const auto is_aligned = [](const Operand& operand) { return !operand.defined() || operand.alignment() == 16; };
+  if (is_observed() || !std::ranges::all_of(call.operands, is_aligned)) return detail::launch(call);
+  if (const int switches = switches_for(call.device); !plan_ || switches != switches_) {
+    plan_ = plan_for(call);
+    switches_ = switches;
+  }
+  execute(*plan_, call);
 }
 
 void launch(const Primitive& primitive, Operands operands, std::span<const HostValue> values) {

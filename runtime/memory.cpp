@@ -8,18 +8,12 @@
 #include "reel/runtime/backend.h"
 #include "reel/runtime/block_pool.h"
 #include "reel/runtime/observer.h"
+#include "reel/runtime/recycled.h"
 #include "reel/runtime/streams.h"
 
 namespace reel {
 namespace detail {
 namespace {
-
-// AddressSanitizer sees the bounds only of what comes straight from malloc.
-#ifdef __SANITIZE_ADDRESS__
-constexpr bool is_sanitized = true;
-#else
-constexpr bool is_sanitized = false;
-#endif
 
 // On the CPU the pool saves the page faults of mid-sized blocks. Small ones are quick from malloc, huge ones rare.
 constexpr int64_t smallest_pooled_on_cpu = is_sanitized ? INT64_MAX : 64 << 10;
@@ -93,7 +87,7 @@ DeviceMemory& memory_of(Device device) {
 /// A storage that knows which streams use it.
 class OrderedStorage : public Storage {
  public:
-  OrderedStorage(Device where, int64_t size) : home_(current_stream(where)), users_(home_) {
+  OrderedStorage(Device where, int64_t size) : home_(where.is_cuda() ? current_stream(where) : 0), users_(home_) {
     device = where;
     bytes = size;
   }
@@ -117,7 +111,7 @@ class OrderedStorage : public Storage {
   StreamUsers users_;
 };
 
-class OwnedStorage final : public OrderedStorage {
+class OwnedStorage final : public OrderedStorage, public Recycled<OwnedStorage> {
  public:
   OwnedStorage(Device where, int64_t size) : OrderedStorage(where, size), memory_(memory_of(where)) {}
 

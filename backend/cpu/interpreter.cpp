@@ -323,7 +323,7 @@ void run_nest(const TiledNest& tiled, const Run& run) {
 
 /// Elementwise work that is one tile over contiguous operands in their math types, as on most small tensors, needs none
 /// of a Worker's bookkeeping.
-class SingleTile {
+class SingleTile final : public Plan {
  public:
   static bool suits(const TiledNest& tiled) {
     const LoopNest& nest = tiled.nest;
@@ -335,30 +335,54 @@ class SingleTile {
            tiled.instructions.size() <= most_instructions && std::ranges::all_of(tiled.instructions, is_plain);
   }
 
-  static void run(const TiledNest& tiled, const Run& run) {
+  explicit SingleTile(TiledNest tiled) : Plan("cpu"), tiled_(std::move(tiled)) {
+    const LoopNest& nest = tiled_.nest;
+    const auto place_of = [](const Port& port) { return Place{port.buffer, port.offset * element_size(port.dtype)}; };
+    for (const Instruction& instruction : tiled_.instructions) {
+      const bool borrows = instruction.is_direct && instruction.may_borrow;
+      const bool is_there = instruction.kind == Kind::store &&
+                            tiled_.instructions[instruction.operands[0]].destination == instruction.port;
+      if (!borrows && !is_there && instruction.kind != Kind::reserve) busy_.push_back(places_.size());
+      places_.push_back(borrows                              ? place_of(tiled_.port_of(instruction))
+                        : instruction.destination != no_port ? place_of(nest.outputs[instruction.destination])
+                                                             : Place{no_buffer, instruction.block});
+    }
+  }
+
+  void run(const Run& run) const override {
     alignas(64) std::byte scratch[most_scratch];
     std::byte* table[most_instructions + 1];
     std::byte** const values = start_values(table, run);
-    std::byte** value = values;
-    for (const Instruction& instruction : tiled.instructions) {
-      const int64_t count = tiled.capacity(instruction.extent);
-      *value = instruction.destination != no_port ? tiled.nest.outputs[instruction.destination].address(run)
-                                                  : scratch + instruction.block;
+    std::byte** next = values;
+    for (const Place& place : places_)
+      *next++ = (place.operand != no_buffer ? run.at<std::byte>(place.operand) : scratch) + place.offset;
+    for (const size_t i : busy_) {
+      const Instruction& instruction = tiled_.instructions[i];
+      const int64_t count = tiled_.capacity(instruction.extent);
       if (computes(instruction)) {
-        apply(instruction, *value, values, count);
+        apply(instruction, values[i], values, count);
       } else if (instruction.is_direct) {
-        const Port& port = tiled.port_of(instruction);
-        access_directly(instruction, *value, values, port.address(run), count * element_size(port.dtype));
+        const Port& port = tiled_.port_of(instruction);
+        access_directly(instruction, values[i], values, port.address(run), count * element_size(port.dtype));
       } else {
-        set(*value, instruction.type, scalar_of(instruction, tiled.nest, run));
+        set(values[i], instruction.type, scalar_of(instruction, tiled_.nest, run));
       }
-      ++value;
     }
   }
 
  private:
   static constexpr int64_t most_scratch = 16 << 10;
   static constexpr size_t most_instructions = 32;
+
+  /// Where a value is: in an operand, or else in the scratch memory.
+  struct Place {
+    int operand;
+    int64_t offset;
+  };
+
+  TiledNest tiled_;
+  std::vector<Place> places_;
+  std::vector<size_t> busy_;  ///< the instructions that do more than name a place
 };
 
 /// Few long rows are split, so that all threads have work. The number of threads plays no part, so results repeat.
@@ -373,9 +397,7 @@ PlanPtr build(const Node& node) {
   const LoopNest whole(node.map);
   std::vector<TiledNest> all_tiled;
   all_tiled.emplace_back(whole);
-  if (SingleTile::suits(all_tiled[0])) {
-    return make_plan("cpu", 0, [tiled = std::move(all_tiled[0])](const Run& run) { SingleTile::run(tiled, run); });
-  }
+  if (SingleTile::suits(all_tiled[0])) return std::make_unique<SingleTile>(std::move(all_tiled[0]));
   int64_t workspace_bytes = 0;
   if (const int64_t splits = splits_for(all_tiled[0]); splits > 1) {
     NestSequence sequence = split_rows(whole, splits);

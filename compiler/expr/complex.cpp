@@ -274,12 +274,9 @@ RealForm::RealForm(const Formula& formula, const Inputs& given, const TensorList
   state_ = known;
 }
 
-bool evaluate_by_parts(const TensorList& targets, const Formula& formula, const Inputs& inputs, const Evaluation& how) {
-  const auto is_complex_target = [](const Tensor& target) { return target.defined() && target.is_complex(); };
-  if (!meets_complex(inputs, how) && std::none_of(targets.begin(), targets.end(), is_complex_target)) return false;
+void evaluate_by_parts(const TensorList& targets, const Formula& formula, const Inputs& inputs, const Evaluation& how) {
   const RealForm form(formula, inputs, targets, how);
   evaluate_into(form.results, form.formula(), form.inputs, form.how);
-  return true;
 }
 
 }  // namespace reel::detail

@@ -16,8 +16,8 @@ TensorList parts_of(const Tensor& tensor);
 /// Whether an input or the dtype is complex.
 bool meets_complex(const Inputs& inputs, const Evaluation& how);
 
-/// evaluate_into, if anything is complex. False, with nothing done, if nothing is.
-bool evaluate_by_parts(const TensorList& targets, const Formula& formula, const Inputs& inputs, const Evaluation& how);
+/// evaluate_into, where an input or a target is complex.
+void evaluate_by_parts(const TensorList& targets, const Formula& formula, const Inputs& inputs, const Evaluation& how);
 
 /// A use of a formula, in which each complex input and result has become two real ones.
 class RealForm {

@@ -7,7 +7,7 @@
 #include "reel/compiler/expr/copy.h"
 #include "reel/compiler/select/kernel.h"
 #include "reel/runtime/block_pool.h"
-#include "reel/runtime/plan_cache.h"
+#include "reel/runtime/key_cache.h"
 #include "reel/runtime/tuner.h"
 #include "reel/tensor/memory.h"
 #include "support/launch_checks.h"
@@ -115,7 +115,7 @@ DEVICE_TEST("memory is counted, reused, and refused with the figures") {
 }
 
 TEST_CASE("the plan cache stays bounded, and keeps what is in use") {
-  PlanCache cache(8);
+  KeyCache<std::shared_ptr<const Plan>, 8> cache;
   const auto key = [](int number) { return std::move(Key() << number); };
   for (int i = 0; i < 100; ++i) {
     cache.insert(key(i), make_plan("cpu", i, [](const Run& /*run*/) {}));
