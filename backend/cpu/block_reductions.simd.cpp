@@ -86,25 +86,49 @@ struct Plain {
     }
   }
 
-  /// Goes down these vectors of columns at once. A single one may be partial.
-  template <int... v>
-  [[gnu::always_inline]] static void fold_strip(Wide<T>* totals, const T* in, Tile tile, int64_t count) {
+  /// Goes down these vectors of columns at once, from column `first` on. A single one may be partial.
+  template <int... v, class Take>
+  [[gnu::always_inline]] static void fold_strip(const T* in, Tile tile, int64_t first, int64_t count,
+                                                const Take& take) {
+    in += first;
     Vector<T> partials[] = {load(in + v * lanes<T>, count)...};
 #pragma GCC unroll 4
     for (int64_t r = 1; r < tile.rows; ++r)
       ((partials[v] = JoinLanes<ReduceOp>()(partials[v], load(in + r * tile.columns + v * lanes<T>, count))), ...);
-    (join_widened(totals + v * lanes<T>, partials[v], count), ...);
+    (take(first + v * lanes<T>, partials[v], count), ...);
+  }
+
+  /// Calls `take(first, results, count)` for each vector of columns.
+  template <class Take>
+  [[gnu::always_inline]] static void fold_strips(const void* block, Tile tile, const Take& take) {
+    const auto* in = static_cast<const T*>(block);
+    int64_t c = 0;
+    for (; c + 4 * lanes<T> <= tile.columns; c += 4 * lanes<T>) fold_strip<0, 1, 2, 3>(in, tile, c, lanes<T>, take);
+    for (; c + 2 * lanes<T> <= tile.columns; c += 2 * lanes<T>) fold_strip<0, 1>(in, tile, c, lanes<T>, take);
+    for (; c < tile.columns; c += lanes<T>)
+      fold_strip<0>(in, tile, c, std::min<int64_t>(tile.columns - c, lanes<T>), take);
   }
 
   static void columns(Accumulators accumulators, const void* block, const int64_t* /*indices*/, Tile tile) {
-    auto* totals = static_cast<Wide<T>*>(accumulators.values);
+    fold_strips(block, tile, [=](int64_t first, Vector<T> partial, int64_t count) __attribute__((always_inline)) {
+      join_widened(static_cast<Wide<T>*>(accumulators.values) + first, partial, count);
+    });
+  }
+
+  // These two join the identity as an accumulator would, which makes a sum of -0 a 0.
+  static void reduce_rows(void* results, const void* block, Tile tile) {
     const auto* in = static_cast<const T*>(block);
-    int64_t c = 0;
-    for (; c + 4 * lanes<T> <= tile.columns; c += 4 * lanes<T>)
-      fold_strip<0, 1, 2, 3>(totals + c, in + c, tile, lanes<T>);
-    for (; c + 2 * lanes<T> <= tile.columns; c += 2 * lanes<T>) fold_strip<0, 1>(totals + c, in + c, tile, lanes<T>);
-    for (; c < tile.columns; c += lanes<T>)
-      fold_strip<0>(totals + c, in + c, tile, std::min<int64_t>(tile.columns - c, lanes<T>));
+    for (int64_t r = 0; r < tile.rows; ++r, in += tile.columns) {
+      static_cast<T*>(results)[r] =
+          ReduceOp::template join<T>(ReduceOp::template identity<T>(), fold_run<ReduceOp>(in, tile.columns));
+    }
+  }
+
+  static void reduce_columns(void* results, const void* block, Tile tile) {
+    fold_strips(block, tile, [=](int64_t first, Vector<T> partial, int64_t count) __attribute__((always_inline)) {
+      store(static_cast<T*>(results) + first, JoinLanes<ReduceOp>()(splat(ReduceOp::template identity<T>()), partial),
+            count);
+    });
   }
 
   static void finish(void* block, Accumulators accumulators, int64_t count) {
@@ -172,7 +196,8 @@ struct Argmax {
 };
 
 template <class Kind>
-constexpr Reducer reducer_of{Kind::start, Kind::rows, Kind::columns, Kind::finish};
+constexpr Reducer reducer_of{Kind::start,  Kind::rows,        Kind::columns,
+                             Kind::finish, Kind::reduce_rows, Kind::reduce_columns};
 
 template <class T>
 Reducer reducer_for(Op op) {
@@ -186,7 +211,7 @@ Reducer reducer_for(Op op) {
     case Op::min_of:
       return reducer_of<Plain<MinOf, T>>;
     default:
-      return reducer_of<Argmax<T>>;
+      return {Argmax<T>::start, Argmax<T>::rows, Argmax<T>::columns, Argmax<T>::finish};
   }
 }
 

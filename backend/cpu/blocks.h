@@ -78,6 +78,9 @@ struct Reducer {
   Fold fold_rows;
   Fold fold_columns;
   void (*finish)(void* block, Accumulators accumulators, int64_t count);
+  /// All three steps at once, for a single tile. Null if the op has indices.
+  void (*reduce_rows)(void* results, const void* block, Tile tile) = nullptr;
+  void (*reduce_columns)(void* results, const void* block, Tile tile) = nullptr;
 };
 template <Isa isa>
 Reducer reducer(Op op, DType operand_type);

@@ -36,6 +36,9 @@ struct Link {
     root,
     inverse_root,
     rectify,
+    exponential,
+    logistic,
+    error_function,
     call,  ///< any other function of one real
 
     add,
@@ -58,7 +61,7 @@ struct Link {
     both,
     either,
     choose,  ///< the first operand where the running value holds, else the second
-    /// If the running value has no NaN, this loads its operand and passes over the next `skipped` links.
+    /// If the running value has no NaN, this loads its operand, if any, and passes over the next `skipped` links.
     skip_without_nan,
 
     // These leave the running value as it is.

@@ -31,13 +31,15 @@ class Strip {
     V stash[stash_slots * vectors];
     V strip[vectors] = {};
     constexpr int64_t length = vectors * lanes<T>;
+    Lookahead::Range fetching = lookahead != nullptr ? lookahead->pause() : Lookahead::Range{};
     for (; start + (span == Span::whole ? length : 1) <= end; start += length) {
       const Strip here{values, stash, start, end - start};
       for (auto link = links.begin(); link != links.end(); ++link) {
-        if (vectors == longest_strip && lookahead != nullptr) lookahead->step();
+        if (vectors == longest_strip && fetching.begin < fetching.end) lookahead->step(fetching);
         here.follow(link, strip);
       }
     }
+    if (lookahead != nullptr) lookahead->resume(fetching);
     return start;
   }
 
@@ -110,8 +112,17 @@ class Strip {
     }
   }
 
-  /// Infinities of both signs give a false alarm.
+  /// Infinities of both signs may give a false alarm.
   [[gnu::always_inline]] static bool may_hold_nan(const V (&strip)[vectors]) {
+#if REEL_VECTOR_BYTES == 64
+    if constexpr (same_type<T, float> && vectors % 2 == 0) {
+      __mmask16 found = 0;  // One comparison tests two vectors.
+      each([&](int v) REEL_INLINED {
+        if (v % 2 == 0) found = _kor_mask16(found, _mm512_cmp_ps_mask(strip[v], strip[v + 1], _CMP_UNORD_Q));
+      });
+      return found != 0;
+    }
+#endif
     V sums[4] = {};
     each([&](int v) REEL_INLINED { sums[v % 4] = v < 4 ? strip[v] : sums[v % 4] + strip[v]; });
     return std::isnan(sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3])));
@@ -125,12 +136,17 @@ class Strip {
     }
     V partials[4] = {};
     static_assert(sizeof(partials) <= sizeof(sum.partials));
-    if (start_ > 0) std::memcpy(partials, sum.partials, sizeof(partials));
+    T* const carried = reinterpret_cast<T*>(sum.partials);
+    if (start_ > 0) {
+      REEL_UNROLLED
+      for (int part = 0; part < 4; ++part) partials[part] = cpu::load(carried + part * lanes<T>);
+    }
     each([&](int v) REEL_INLINED {
       partials[v % 4] += span == Span::whole ? strip[v] : (lane_numbers<V>() < static_cast<T>(left_) ? strip[v] : V{});
     });
     if (left_ > vectors * lanes<T>) {
-      std::memcpy(sum.partials, partials, sizeof(partials));
+      REEL_UNROLLED
+      for (int part = 0; part < 4; ++part) store(carried + part * lanes<T>, partials[part]);
     } else {
       sum.total += sum_of_lanes((partials[0] + partials[1]) + (partials[2] + partials[3]));
     }
@@ -152,6 +168,7 @@ class Strip {
       case skip_without_nan:
         if (may_hold_nan(strip)) return;
         next += link.skipped;
+        if (operand.number == no_value) return;
         [[fallthrough]];
       case load:
         return join([](V /*a*/, V b) { return b; });
@@ -175,6 +192,12 @@ class Strip {
         return change([](V a) { return 1 / sqrt(a); });
       case rectify:
         return change([](V a) { return a < 0 ? V{} : a; });
+      case exponential:
+        return change([](V a) REEL_INLINED { return exp(a); });
+      case logistic:
+        return change([](V a) REEL_INLINED { return sigmoid(a); });
+      case error_function:
+        return change([](V a) REEL_INLINED { return erf(a); });
       case call: {
         V passed[vectors];
         each([&](int v) REEL_INLINED { passed[v] = strip[v]; });

@@ -24,6 +24,9 @@ const Linkage* linkage_of(Op op) {
                                     {Op::sqrt, root},
                                     {Op::rsqrt, inverse_root},
                                     {Op::relu, rectify},
+                                    {Op::exp, exponential},
+                                    {Op::sigmoid, logistic},
+                                    {Op::erf, error_function},
                                     {Op::add, add, add},
                                     {Op::sub, subtract, subtract_from},
                                     {Op::mul, multiply, multiply, square},
@@ -50,19 +53,23 @@ DType working_type(const TiledNest& tiled, const Instruction& instruction) {
 /// A guard of the form where(isnan(x) && ..., a, b) nearly always gives b. One test of a strip then replaces its links.
 void add_shortcuts(std::vector<Link>& links) {
   using enum Link::Kind;
-  for (auto test = links.begin(); links.end() - test > 3; ++test) {
-    const Link::Operand flags = test[1].operands[0];
-    if (test->kind != is_nan || test[1].kind != keep || flags.place != Place::stash) continue;
-    const auto reads_flags = [&](const Link& link) { return link.operands[0] == flags; };
-    const auto writes = [](const Link& link) {
-      return link.kind == keep || link.kind == keep_flags || link.kind == add_to_total || link.kind == add_to_columns;
-    };
-    const auto join = std::find_if(test + 2, links.end(), reads_flags);
-    if (links.end() - join < 2 || join->kind != both || join[1].kind != choose || std::any_of(test + 2, join, writes) ||
-        std::any_of(join + 1, links.end(), reads_flags)) {
-      continue;
+  const auto writes = [](const Link& link) {
+    return link.kind == keep || link.kind == keep_flags || link.kind == add_to_total || link.kind == add_to_columns;
+  };
+  for (auto test = links.begin(); links.end() - test > 2; ++test) {
+    if (test->kind != is_nan) continue;
+    // The flags may wait in the stash while the other condition is computed.
+    auto join = test + 1;
+    if (const Link::Operand flags = join->operands[0]; join->kind == keep && flags.place == Place::stash) {
+      const auto reads_flags = [&](const Link& link) { return link.operands[0] == flags; };
+      join = std::find_if(test + 2, links.end(), reads_flags);
+      if (join == links.end() || std::any_of(test + 2, join, writes) || std::any_of(join + 1, links.end(), reads_flags))
+        continue;
     }
-    test = links.insert(test, {skip_without_nan, {join[1].operands[1]}, static_cast<int>(join + 2 - test)}) + 1;
+    if (links.end() - join < 2 || join->kind != both || join[1].kind != choose) continue;
+    Link::Operand usual = join[1].operands[1];
+    if (test[-1].kind == load && test[-1].operands[0] == usual) usual = {};  // It is the running value already.
+    test = links.insert(test, {skip_without_nan, {usual}, static_cast<int>(join + 2 - test)}) + 1;
   }
 }
 

@@ -12,6 +12,7 @@ namespace reel::detail::cpu {
 namespace {
 
 using Kind = Instruction::Kind;
+using Path = Instruction::Path;
 
 /// A tile in some memory.
 struct Walk {
@@ -43,8 +44,11 @@ Scalar scalar_of(const Instruction& instruction, const LoopNest& nest, const Run
 /// A load or a store that `is_direct`. `value` starts as its block.
 void access_directly(const Instruction& instruction, std::byte*& value, std::byte* const* values, std::byte* memory,
                      int64_t bytes) {
+  if (instruction.may_borrow) {
+    value = memory;
+    return;
+  }
   const bool loads = instruction.kind == Kind::load;
-  if (instruction.may_borrow) value = memory;
   std::byte* to = loads ? value : memory;
   const std::byte* from = loads ? memory : values[instruction.operands[0]];
   if (to == from) return;
@@ -54,8 +58,29 @@ void access_directly(const Instruction& instruction, std::byte*& value, std::byt
 
 void clear(std::byte* block, DType type, Tile tile) { std::memset(block, 0, tile.size() * element_size(type)); }
 
-bool computes(const Instruction& instruction) {
-  return instruction.kind == Kind::apply || instruction.kind == Kind::chain || instruction.kind == Kind::reserve;
+void finish_sum(std::byte* block, DType type, double total) {
+  if (type == float32) {
+    *reinterpret_cast<float*>(block) = static_cast<float>(total);
+  } else {
+    *reinterpret_cast<double*>(block) = total;
+  }
+}
+
+/// Sets the flags of the elements whose position is `wanted`, and clears the others.
+void mark(std::byte* block, const Walk& walk, int64_t wanted) {
+  auto* flags = reinterpret_cast<BlockElement<bool>*>(block);
+  const auto [rows, columns] = walk.tile;
+  const int64_t stride = walk.strides.column;
+  for (int64_t r = 0; r < rows; ++r, flags += columns) {
+    const int64_t first = walk.offset + r * walk.strides.row;
+    if (stride == 0 && wanted == first) {
+      std::fill_n(flags, columns, 1);
+      continue;
+    }
+    std::memset(flags, 0, columns * sizeof(*flags));
+    if (wanted >= first && wanted < first + columns * stride && (wanted - first) % stride == 0)
+      flags[(wanted - first) / stride] = 1;
+  }
 }
 
 /// Starts a table of where each value is, and returns its entry for value 0. An absent operand finds the guard.
@@ -76,9 +101,9 @@ std::byte** start_values(std::byte** table, const Run& run) {
 /// One thread's blocks and position.
 class Worker {
  public:
-  /// The blocks, and then where each value is.
+  /// The blocks, and then the two tables of addresses.
   static int64_t scratch_bytes(const TiledNest& tiled) {
-    return tiled.scratch_bytes + (std::ssize(tiled.instructions) + 1) * int64_t{sizeof(std::byte*)};
+    return tiled.scratch_bytes + (2 * std::ssize(tiled.instructions) + 1) * int64_t{sizeof(std::byte*)};
   }
 
   Worker(const TiledNest& tiled, const Run& run, std::byte* scratch)
@@ -87,7 +112,13 @@ class Worker {
         run_(run),
         origin_(nest_.rank(), 0),
         scratch_(scratch),
-        values_(start_values(reinterpret_cast<std::byte**>(scratch + tiled.scratch_bytes), run)) {
+        values_(start_values(reinterpret_cast<std::byte**>(scratch + tiled.scratch_bytes), run)),
+        first_tiles_(values_ + tiled.instructions.size()) {
+    for (size_t i = 0; i < tiled.instructions.size(); ++i) {
+      const Instruction& instruction = tiled.instructions[i];
+      if (instruction.is_direct) first_tiles_[i] = tiled.port_of(instruction).address(run);
+      values_[i] = instruction.is_direct && instruction.may_borrow ? first_tiles_[i] : scratch + instruction.block;
+    }
     execute(0, tiled.section_ends[0]);
   }
 
@@ -109,7 +140,7 @@ class Worker {
       return execute(tiled_.section_ends[0], tiled_.section_ends.back());
     }
     for (size_t section = 1;; section += 2) {
-      std::fill(origin_.begin() + nest_.outer_rank, origin_.end(), 0);
+      move_to(0, nest_.outer_rank, nest_.rank());
       run_section(section);
       if (section + 1 == tiled_.section_ends.size()) return;
       for (int64_t index = begin; index < end; ++index) {
@@ -131,8 +162,9 @@ class Worker {
 
   void move_to(int64_t tile, size_t first_dim, size_t end_dim) {
     for (size_t d = end_dim - 1; d > first_dim; --d) {
-      origin_[d] = tile % tiled_.counts[d] * tiled_.steps[d];
-      tile /= tiled_.counts[d];
+      const int64_t count = tiled_.counts[d];
+      origin_[d] = count > 1 ? tile % count * tiled_.steps[d] : 0;
+      if (count > 1) tile /= count;
     }
     origin_[first_dim] = tile * tiled_.steps[first_dim];
   }
@@ -150,21 +182,25 @@ class Worker {
     execute(tiled_.section_ends[section - 1], tiled_.section_ends[section]);
   }
 
-  /// Arithmetic on blocks is most of a formula, and much of it is on single numbers, so it takes the shortest way.
   void execute(int begin, int end) {
-    const Instruction* instructions = tiled_.instructions.data();
     const int64_t counts[] = {1, group_.size(), tile_.size()};  // by extent
+    const Instruction* const instructions = tiled_.instructions.data();
+    std::byte** const values = values_;
     for (int i = begin; i < end; ++i) {
       const Instruction& instruction = instructions[i];
+      if (instruction.path == Path::idle) continue;
       const int64_t count = counts[static_cast<int>(instruction.extent)];
-      for (int64_t step = 0; step < instruction.fetch_steps; ++step) lookahead_.step();
-      if (computes(instruction) && instruction.destination == no_port) {
-        values_[i] = scratch_ + instruction.block;
-        apply(instruction, values_[i], values_, count, &lookahead_);
-      } else if (instruction.is_direct) {
-        execute_direct(instruction, values_[i], count);
+      if (instruction.fetch_steps > 0) lookahead_.step(instruction.fetch_steps);
+      if (instruction.path == Path::direct) {
+        execute_direct(instruction, i, count);
+      } else if (instruction.path == Path::in_block) {
+        apply(instruction, values[i], values, count, &lookahead_);
+      } else if (instruction.path == Path::start_sum) {
+        *reinterpret_cast<double*>(values[i]) = 0;
+      } else if (instruction.path == Path::finish_sum) {
+        finish_sum(values[i], instruction.type, *reinterpret_cast<const double*>(values[instruction.operands[0]]));
       } else {
-        execute(instruction, values_[i]);
+        execute(instruction, values[i]);
       }
     }
   }
@@ -189,14 +225,12 @@ class Worker {
             offset_in(port)};
   }
 
-  void execute_direct(const Instruction& instruction, std::byte*& value, int64_t count) {
-    const Port& port = tiled_.port_of(instruction);
-    const int64_t size = element_size(port.dtype);
-    std::byte* memory = port.address(run_) + offset_in(port) * size;
-    const int64_t bytes = count * size;
+  void execute_direct(const Instruction& instruction, int number, int64_t count) {
+    std::byte* memory = first_tiles_[number];
+    for (size_t d = 0; d < origin_.size(); ++d) memory += origin_[d] * instruction.byte_strides[d];
+    const int64_t bytes = count * instruction.element_bytes;
     if (instruction.next_tile != 0) lookahead_.expect(memory, instruction.next_tile, bytes);
-    value = scratch_ + instruction.block;
-    access_directly(instruction, value, values_, memory, bytes);
+    access_directly(instruction, values_[number], values_, memory, bytes);
   }
 
   [[nodiscard]] std::byte* address_in(const Port& port, const Walk& walk) const {
@@ -227,13 +261,16 @@ class Worker {
     return {block, reinterpret_cast<int64_t*>(block + round_up(8 * tiled_.group_capacity, 64))};
   }
 
-  void fold(const Instruction& instruction, Tile tile) const {
+  /// A tile that belongs to one row of the nest is folded as one run.
+  [[nodiscard]] Tile folded_tile() const {
+    return !tiled_.is_side_by_side() && group_.size() == 1 ? Tile{1, tile_.size()} : tile_;
+  }
+
+  void fold(const Instruction& instruction) const {
     const auto [accumulators, block, indices] = instruction.operands;
-    const bool is_side_by_side = tiled_.is_side_by_side();
-    if (!is_side_by_side && group_.size() == 1) tile = {1, tile.size()};
-    (is_side_by_side ? instruction.reduce.fold_columns : instruction.reduce.fold_rows)(
+    (tiled_.is_side_by_side() ? instruction.reduce.fold_columns : instruction.reduce.fold_rows)(
         accumulators_at(values_[accumulators]), values_[block], reinterpret_cast<const int64_t*>(values_[indices]),
-        tile);
+        folded_tile());
   }
 
   void execute(const Instruction& instruction, std::byte*& value) {
@@ -251,6 +288,8 @@ class Worker {
         const Walk walk = walk_in(input(), tile);
         return REEL_FOR_THIS_CPU(load_positions)(value, walk.offset, walk.tile, walk.strides);
       }
+      case Kind::mark:
+        return mark(value, walk_in(input(), tile), *reinterpret_cast<const int64_t*>(operand()));
       case Kind::load: {
         const Walk walk = walk_in(input(), tile);
         value = load(instruction, tile, reach(instruction, input(), walk), walk);
@@ -273,12 +312,15 @@ class Worker {
       case Kind::start:
         return instruction.reduce.start(accumulators_at(value), tile.size());
       case Kind::fold:
-        return fold(instruction, tile);
+        return fold(instruction);
+      case Kind::reduce:
+        return (tiled_.is_side_by_side() ? instruction.reduce.reduce_columns : instruction.reduce.reduce_rows)(
+            value, operand(), folded_tile());
       case Kind::accumulate:
         return;
       case Kind::settle:
         if (!settles_) return;
-        fold(instruction, tile);
+        fold(instruction);
         return clear(values_[instruction.operands[1]], instruction.type, tile);
       case Kind::finish:
         return instruction.reduce.finish(value, accumulators_at(operand()), tile.size());
@@ -305,7 +347,8 @@ class Worker {
   Tile group_;
   Tile tile_;
   std::byte* scratch_;
-  std::byte** values_;  ///< in a block, or in an operand's own memory
+  std::byte** values_;       ///< in a block, or in an operand's own memory
+  std::byte** first_tiles_;  ///< of the direct loads and stores
   Loaded kept_[most_kept];
   Lookahead lookahead_;
 };
@@ -329,7 +372,7 @@ class SingleTile final : public Plan {
     const LoopNest& nest = tiled.nest;
     const auto is_plain = [](const Instruction& instruction) {
       return instruction.is_direct || instruction.kind == Kind::constant || instruction.kind == Kind::number ||
-             computes(instruction);
+             instruction.computes();
     };
     return nest.rank() == 1 && tiled.groups == 1 && tiled.scratch_bytes <= most_scratch &&
            tiled.instructions.size() <= most_instructions && std::ranges::all_of(tiled.instructions, is_plain);
@@ -359,11 +402,11 @@ class SingleTile final : public Plan {
     for (const size_t i : busy_) {
       const Instruction& instruction = tiled_.instructions[i];
       const int64_t count = tiled_.capacity(instruction.extent);
-      if (computes(instruction)) {
+      if (instruction.computes()) {
         apply(instruction, values[i], values, count);
       } else if (instruction.is_direct) {
         const Port& port = tiled_.port_of(instruction);
-        access_directly(instruction, values[i], values, port.address(run), count * element_size(port.dtype));
+        access_directly(instruction, values[i], values, port.address(run), count * instruction.element_bytes);
       } else {
         set(values[i], instruction.type, scalar_of(instruction, tiled_.nest, run));
       }

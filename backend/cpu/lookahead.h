@@ -18,22 +18,34 @@ class Lookahead {
     if (last_ - first_ < capacity) waiting_[last_++ % capacity] = {begin, begin + bytes};
   }
 
-  [[gnu::always_inline]] void step() {
-    if (current_.begin >= current_.end) {
-      if (first_ == last_) return;
-      current_ = waiting_[first_++ % capacity];
-    }
-    const auto* address = reinterpret_cast<const std::byte*>(current_.begin);
-#pragma GCC unroll 4
-    for (int64_t offset = 0; offset < step_bytes; offset += line) __builtin_prefetch(address + offset, 0, 2);
-    current_.begin += step_bytes;
+  void step(int64_t count) {
+    Range range = pause();
+    for (; count > 0 && range.begin < range.end; --count) step(range);
+    resume(range);
   }
 
- private:
   struct Range {
     uintptr_t begin;
     uintptr_t end;
   };
+
+  /// Hands out the range that is being fetched, so that a loop can keep it in registers. It is empty if none is left.
+  [[gnu::always_inline]] Range pause() { return current_.begin < current_.end ? current_ : next(); }
+  [[gnu::always_inline]] void resume(Range range) { current_ = range; }
+
+  /// For such a range that is not empty.
+  [[gnu::always_inline]] void step(Range& range) {
+    const auto* address = reinterpret_cast<const std::byte*>(range.begin);
+#pragma GCC unroll 4
+    for (int64_t offset = 0; offset < step_bytes; offset += line) __builtin_prefetch(address + offset, 0, 2);
+    range.begin += step_bytes;
+    if (range.begin >= range.end) [[unlikely]]
+      range = next();
+  }
+
+ private:
+  [[gnu::always_inline]] Range next() { return first_ != last_ ? waiting_[first_++ % capacity] : Range{}; }
+
   static constexpr int64_t line = 64;
   static constexpr unsigned capacity = 8;
 

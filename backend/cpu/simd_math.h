@@ -33,7 +33,16 @@ template <class V>
 /// NaN stays.
 template <class V>
 [[gnu::always_inline]] inline V at_most(V x, Element<V> bound) {
+  // With a constant bound, GCC 12 would compare and blend.
+#if REEL_VECTOR_BYTES == 64
+  if constexpr (holds_floats<V>) return _mm512_maskz_min_ps(0xffff, splat(bound), x);
+  if constexpr (!holds_floats<V>) return _mm512_maskz_min_pd(0xff, splat(bound), x);
+#elif REEL_VECTOR_BYTES == 32
+  if constexpr (holds_floats<V>) return _mm256_min_ps(splat(bound), x);
+  if constexpr (!holds_floats<V>) return _mm256_min_pd(splat(bound), x);
+#else
   return x > bound ? splat(bound) : x;
+#endif
 }
 
 /// The compiler makes this one instruction.

@@ -157,8 +157,23 @@ class Emitter {
                              instruction.extent != Extent::uniform && !is_stored_late;
   }
 
+  /// Whether the term is a position that is only tested for being one uniform value, and so is never written out.
+  [[nodiscard]] bool is_only_marked(TermId id) const {
+    if (graph_[id].op != Op::input || nest_.port_of(id).kind != Port::Kind::position ||
+        extents_[id] == Extent::uniform || std::ranges::count(graph_.outputs, id) > 0) {
+      return false;
+    }
+    for (TermId reader = id + 1; reader < graph_.size(); ++reader) {
+      const Term& term = graph_[reader];
+      if (std::ranges::count(term.operands(), id) == 0) continue;
+      if (term.op != Op::eq || extents_[term.arguments[term.arguments[0] == id ? 1 : 0]] != Extent::uniform)
+        return false;
+    }
+    return true;
+  }
+
   void compute(TermId id) {
-    if (values_[id] != no_value) return;
+    if (values_[id] != no_value || is_only_marked(id)) return;
     const Term& term = graph_[id];
     Instruction instruction{.kind = Kind::apply, .extent = extents_[id], .type = term.type};
     if (term.op == Op::input) {
@@ -166,6 +181,11 @@ class Emitter {
     } else if (term.op == Op::constant) {
       instruction.kind = Kind::constant;
       instruction.constant = term.value();
+    } else if (term.op == Op::eq && (is_only_marked(term.arguments[0]) || is_only_marked(term.arguments[1]))) {
+      const size_t position = is_only_marked(term.arguments[0]) ? 0 : 1;
+      instruction.kind = Kind::mark;
+      instruction.port = static_cast<int>(graph_[term.arguments[position]].detail);
+      instruction.operands[0] = values_[term.arguments[1 - position]];
     } else {
       instruction.op = term.op;
       instruction.function = block_function(graph_, id);
@@ -207,7 +227,7 @@ class Emitter {
 
   struct Reduction {
     TermId id;
-    int accumulators;  ///< none if the partial sums are the result
+    int accumulators;  ///< none if the partial sums, or the step, give the result
     Instruction step;  ///< what each tile does, without its data yet
     bool is_folded = false;
   };
@@ -219,25 +239,32 @@ class Emitter {
     const bool has_partial_sums = term.op == Op::sum_of && is_floating_point(term.type) && tiled_.group_capacity > 1 &&
                                   tiled_.group_capacity == tiled_.tile_capacity && tiled_.tiles_per_row > 1;
     const auto emit_state = [&](Kind kind) {
-      return emit({.kind = kind, .extent = extents_[id], .type = term.type, .reduce = reduce});
+      return emit({.kind = kind, .extent = extents_[id], .type = term.type, .op = term.op, .reduce = reduce});
     };
+    Instruction step{.kind = has_partial_sums ? Kind::accumulate : Kind::fold,
+                     .extent = least(Extent::tile),
+                     .type = term.type,
+                     .has_value = false,
+                     .op = term.op,
+                     .reduce = reduce};
+    const bool joins_chain = is_linkable(tiled_, step) && graph_[term.arguments[0]].op != Op::input;
+    if (tiled_.tiles_per_row == 1 && reduce.reduce_rows != nullptr && !joins_chain)
+      return {id, no_value, {.kind = Kind::reduce, .extent = extents_[id], .type = term.type, .reduce = reduce}};
     const int accumulators =
         has_partial_sums && tiled_.tiles_per_row <= most_partial_terms ? no_value : emit_state(Kind::start);
-    return {id,
-            accumulators,
-            {.kind = has_partial_sums ? Kind::accumulate : Kind::fold,
-             .extent = least(Extent::tile),
-             .type = term.type,
-             .has_value = false,
-             .operands = {has_partial_sums ? emit_state(Kind::zeros) : accumulators, no_value, no_value},
-             .op = term.op,
-             .reduce = reduce}};
+    step.operands[0] = has_partial_sums ? emit_state(Kind::zeros) : accumulators;
+    return {id, accumulators, step};
   }
 
   void fold(Reduction& reduction) {
     if (std::exchange(reduction.is_folded, true)) return;
     const std::span<const TermId> operands = graph_[reduction.id].operands();
     Instruction step = reduction.step;
+    if (step.kind == Kind::reduce) {
+      step.operands[0] = value_as(operands.front(), least(Extent::tile));
+      values_[reduction.id] = emit(step);
+      return;
+    }
     step.operands[1] = value_as(operands.front(), step.extent);
     step.operands[2] = value_as(operands.back(), step.extent);
     emit(step);
@@ -272,12 +299,14 @@ class Emitter {
     end_section();
 
     for (const Reduction& reduction : reductions) {
+      if (reduction.step.kind == Kind::reduce) continue;
       values_[reduction.id] = reduction.step.operands[0];
       if (reduction.accumulators == no_value) continue;
       values_[reduction.id] = emit({.kind = Kind::finish,
                                     .extent = extents_[reduction.id],
                                     .type = reduction.step.type,
                                     .operands = {reduction.accumulators, no_value, no_value},
+                                    .op = reduction.step.op,
                                     .reduce = reduction.step.reduce});
     }
     if (tiled_.tiles_per_row == 1) return;
@@ -411,7 +440,8 @@ void plan_lookahead(TiledNest& tiled) {
   };
   const auto computes = [&](const Instruction& instruction) {
     const Kind kind = instruction.kind;
-    return is_whole_tile(instruction) && (kind == Kind::apply || kind == Kind::chain || kind == Kind::fold);
+    return kind == Kind::reduce ||
+           (is_whole_tile(instruction) && (kind == Kind::apply || kind == Kind::chain || kind == Kind::fold));
   };
   int64_t sharers = 0;
   int64_t links = 0;
@@ -435,6 +465,33 @@ void plan_lookahead(TiledNest& tiled) {
     instruction.fetch_steps = computes(instruction) && left > 0 ? ceil_div(left, sharers) : 0;
 }
 
+Instruction::Path path_of(const TiledNest& tiled, const Instruction& instruction) {
+  using enum Instruction::Path;
+  if (instruction.computes() && instruction.destination == no_port)
+    return instruction.kind == Kind::reserve ? idle : in_block;
+  if (instruction.is_direct) {
+    const Port& port = tiled.port_of(instruction);
+    if (port.per_row && tiled.nest.splits > 1) return general;
+    bool moves = false;
+    for (size_t d = 0; d < port.strides.size(); ++d) moves = moves || (port.strides[d] != 0 && tiled.counts[d] > 1);
+    return instruction.may_borrow && !moves ? idle : direct;
+  }
+  const bool is_single_sum =
+      instruction.op == Op::sum_of && is_floating_point(instruction.type) && tiled.group_capacity == 1;
+  if (is_single_sum && instruction.kind == Kind::start) return start_sum;
+  return is_single_sum && instruction.kind == Kind::finish ? finish_sum : general;
+}
+
+void choose_paths(TiledNest& tiled) {
+  for (Instruction& instruction : tiled.instructions) {
+    instruction.path = path_of(tiled, instruction);
+    if (!instruction.is_direct) continue;
+    const Port& port = tiled.port_of(instruction);
+    instruction.element_bytes = element_size(port.dtype);
+    for (const int64_t stride : port.strides) instruction.byte_strides.push_back(stride * instruction.element_bytes);
+  }
+}
+
 }  // namespace
 
 TiledNest::TiledNest(LoopNest arranged) : nest(std::move(arranged)), steps(nest.rank(), 1) {
@@ -446,6 +503,7 @@ TiledNest::TiledNest(LoopNest arranged) : nest(std::move(arranged)), steps(nest.
   find_direct_accesses(*this);
   assign_blocks(*this);
   plan_lookahead(*this);
+  choose_paths(*this);
 }
 
 }  // namespace reel::detail::cpu

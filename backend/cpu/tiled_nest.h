@@ -30,6 +30,7 @@ struct Instruction {
     constant,
     number,
     position,
+    mark,  ///< compares each position with its operand, which is uniform, as one does with a label
     load,
     load_bits,
     repeat,  ///< gives its operand a larger extent
@@ -42,8 +43,19 @@ struct Instruction {
     accumulate,  ///< adds its second operand to the partial sums that are its first; it always becomes a link
     settle,      ///< now and then folds partial sums, and clears them
     finish,
+    reduce,  ///< does what start, fold and finish do, where a tile holds whole rows
     store,
     store_bits,
+  };
+
+  /// How a thread runs it. Rows of a thousand elements would otherwise spend a third of their time on bookkeeping.
+  enum class Path : uint8_t {
+    general,
+    idle,       ///< its value is in its block, or in memory that all tiles share, and there is nothing to do
+    in_block,   ///< it computes into its block
+    direct,     ///< see `is_direct`
+    start_sum,  ///< these two are for the accumulator of a single sum of reals
+    finish_sum,
   };
 
   Kind kind;
@@ -66,6 +78,10 @@ struct Instruction {
   /// Of a load or a store: the bytes from a tile to the next, if that is worth fetching ahead.
   int64_t next_tile = 0;
   int64_t fetch_steps = 0;  ///< that the lookahead takes before it runs
+  Path path = Path::general;
+  /// Of a direct load or store: the bytes of an element, and those between neighbours in each dimension.
+  int64_t element_bytes = 0;
+  Strides byte_strides{};
 
   Op op = Op::input;  ///< that it applies or folds
   std::vector<Link> links{};
@@ -76,6 +92,8 @@ struct Instruction {
   Loader load = nullptr;
   Storer store = nullptr;
   Reducer reduce{};
+
+  [[nodiscard]] bool computes() const { return kind == Kind::apply || kind == Kind::chain || kind == Kind::reserve; }
 
   /// Calls `visit` with a reference to the number of each value that it reads, or that its links write.
   template <class Visit>

@@ -55,6 +55,10 @@ Value hard_sigmoid(Value x) { return where(x <= -3, 0, where(x >= 3, 1, (x + 3) 
 
 Value leaky(Value x, Value slope) { return where(x > 0, x, x * slope); }
 
+Value normal_cdf(Value x) { return erf(x * (1 / std::numbers::sqrt2)) * 0.5 + 0.5; }
+
+Value normal_density(Value x) { return exp(square(x) * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2); }
+
 /// tanh(softplus(x)), which has reached 1 in float64 by x = 20.
 Value mish_gate(Value x) { return tanh(log1p(exp(minimum(x, 30)))); }
 
@@ -82,8 +86,12 @@ Tensor selu(const Tensor& input, const InplaceOptions& options) {
 }
 
 Tensor gelu(const Tensor& input, const GeluOptions& options) {
-  using std::numbers::sqrt2;
-  static const Formula exact("gelu", [](Value x) { return 0.5 * x * (1 + erf(x * (1 / sqrt2))); });
+  static const Formula exact(
+      "gelu", [](Value x) { return normal_cdf(x) * x; },
+      [](Value x, Value /*y*/, Value grad) {
+        const Value cdf = normal_cdf(x);
+        return (normal_density(x) * x + cdf) * grad;
+      });
   static const Formula approximate(
       "gelu", [](Value x) { return tanh_gelu(x); },
       [](Value x, Value /*y*/, Value grad) { return grad * tanh_gelu_slope(x); });
@@ -92,7 +100,12 @@ Tensor gelu(const Tensor& input, const GeluOptions& options) {
 }
 
 Tensor silu(const Tensor& input, const InplaceOptions& options) {
-  static const Formula formula("silu", [](Value x) { return x * sigmoid(x); });
+  static const Formula formula(
+      "silu", [](Value x) { return x * sigmoid(x); },
+      [](Value x, Value /*y*/, Value grad) {
+        const Value gate = sigmoid(x);
+        return ((1 - gate) * x + 1) * gate * grad;
+      });
   return activate(Activation::silu, formula, {input}, options.inplace);
 }
 

@@ -1,5 +1,7 @@
 #include "reel/ops/softmax/softmax.h"
 
+#include <limits>
+
 #include "reel/autograd/apply.h"
 #include "reel/ops/softmax/routes.h"
 #include "reel/tensor/checks.h"
@@ -29,7 +31,7 @@ Value softmax_gradient(Value y, Value grad) {
 
 Value log_softmax_gradient(Value y, Value grad) {
   const Value total = sum_of(grad);
-  return grad - where(isnan(y) && total == 0, 0, exp(y) * total);
+  return grad - exp(where(isnan(y) && total == 0, -std::numeric_limits<double>::infinity(), y)) * total;
 }
 
 /// A call's arguments, checked.

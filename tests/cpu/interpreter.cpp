@@ -85,8 +85,9 @@ TEST_CASE("outputs may overwrite each other's inputs") {
 TEST_CASE("a long formula gives exactly what its ops give one by one") {
   // It has each kind of link, and more values that are read twice than a chain can stash.
   const auto compute = [](auto a, auto b, auto row) {
-    std::vector parts{a - b,    2 - a,       a / b,           3 / b,          -a, abs(b), relu(a), sqrt(b),
-                      rsqrt(a), tanh(a * a), maximum(a, row), minimum(row, b)};
+    std::vector parts{a - b,           2 - a,           a / b,       3 / b,       -a,
+                      abs(b),          relu(a),         sqrt(b),     rsqrt(a),    tanh(a * a),
+                      maximum(a, row), minimum(row, b), exp(a * 30), sigmoid(-b), erf(a - row)};
     auto total = row;
     for (const auto& part : parts) {
       const auto holds =
@@ -114,10 +115,37 @@ TEST_CASE("a guard against NaN holds in each place, with NaN in few strips") {
     const Value is_nan = isnan(x);
     return where(is_nan && y < 0, 7, y) * 2;
   });
+  static const Formula of_itself("test", [](Value x, Value holds) { return where(isnan(x) && holds, 7, x) * 2; });
   for (const int64_t size : {1, 20, 200, 3000}) {
     const Tensor y = randn({size});
     const Tensor x = where(arange(size) % 347 == 0, NAN, randn({size}));
     CHECK_CLOSE(evaluate(formula, {x, y}), where(logical_and(isnan(x), y < 0), 7, y) * 2, 0);
+    CHECK_CLOSE(evaluate(of_itself, {x, y < 0}), where(logical_and(isnan(x), y < 0), 7, x) * 2, 0);
+    CHECK_CLOSE(evaluate(of_itself, {x, ones({}, {.dtype = bool_})}), where(isnan(x), 7, x) * 2, 0);
+  }
+}
+
+TEST_CASE("a position is compared with one label, or with one for each row, in any layout") {
+  static const Formula marked("test",
+                              [](Value x, Value position, Value label) { return where(position == label, x, 0); });
+  static const Formula picked(
+      "test", [](Value x, Value position, Value label) { return sum_of(where(label == position, x, 0)); });
+  for (const Tensor& x : matrices(float32)) {
+    INFO(fmt::format("{} with strides {}", x.shape(), x.strides()));
+    const Tensor columns = arange(x.size(1));
+    const Tensor rows = arange(x.size(0)).unsqueeze(1);
+    for (const int64_t label :
+         {INT64_MIN, int64_t{-1}, int64_t{0}, int64_t{2}, x.size(1) - 1, x.numel() - 1, INT64_MAX}) {
+      CHECK_CLOSE(evaluate(marked, {x, Input::coordinate(0), Input::exact(label)}), where(rows == label, x, 0), 0);
+      CHECK_CLOSE(evaluate(marked, {x, Input::coordinate(1), Input::exact(label)}), where(columns == label, x, 0), 0);
+      CHECK_CLOSE(evaluate(marked, {x, Input::flat_index(), Input::exact(label)}),
+                  where(rows * x.size(1) + columns == label, x, 0), 0);
+    }
+    const Tensor labels = (rows * 517 + 1) % (x.size(1) + 1);
+    CHECK_CLOSE(
+        evaluate(picked, {x, Input::coordinate(1), Input::exact(labels)}, {.over = {1}, .outputs = {{Per::row}}})
+            .flatten(),
+        where(columns == labels, x, 0).sum(1), 0);
   }
 }
 
