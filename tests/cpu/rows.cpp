@@ -2,10 +2,13 @@
 #include "reel/ops/order/rows.h"
 
 #include "reel/ops/arrange/arrange.h"
+#include "reel/ops/complex/complex.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/ops/ctc/ctc.h"
 #include "reel/ops/elementwise/elementwise.h"
 #include "reel/ops/embedding/embedding.h"
+#include "reel/ops/fft/fft.h"
+#include "reel/ops/grid/grid.h"
 #include "reel/ops/index/index.h"
 #include "reel/ops/interpolate/interpolate.h"
 #include "reel/ops/lrn/lrn.h"
@@ -114,5 +117,77 @@ TEST_CASE("indexing by rows agrees with float64, and checks each position") {
     check_against_float64({table}, [&](In t) { return t[0].gather(1, places); });
     CHECK_REFUSES(embedding(ids + 9, table), "out of range");
     CHECK_REFUSES(table.gather(1, places - width), "out of range");
+  }
+}
+
+TEST_CASE("bags of rows agree with float64, and check each id") {
+  const Tensor ids = randint(9, {40});
+  const Tensor offsets = tensor({0, 1, 1, 18, 40}, {.dtype = int64});
+  for (const int64_t width : {1, 7, 200}) {
+    const Tensor table = randn({9, width + 2});
+    const auto rows = [](In t) { return t[0].slice(1, 2); };
+    check_against_float64({table}, [&](In t) { return embedding_bag(ids, rows(t), {.offsets = offsets}); });
+    check_against_float64({table}, [&](In t) { return embedding_bag(ids.view({4, 10}), t[0], {.padding_idx = 2}); });
+    check_against_float64({table, randn({40})}, [&](In t) {
+      return embedding_bag(ids, rows(t), {.offsets = offsets, .mode = "sum", .per_sample_weights = t[1]});
+    });
+    for (const int64_t shift : {int64_t{-9}, int64_t{9}, INT64_MAX - 9})
+      CHECK_REFUSES(embedding_bag(ids + shift, table, {.offsets = offsets}), "out of range");
+  }
+}
+
+TEST_CASE("extremes of rows agree with float64, and NaN wins") {
+  for (const int64_t width : {7, 200}) {
+    const Tensor index = randint(9, {30, 1}).expand({30, width});
+    const auto with_nan = [](const Tensor& x) { return where(x > 2, NAN, x); };
+    for (const char* reduce : {"amax", "amin"}) {
+      check_against_float64({with_nan(randn({9, width})), with_nan(randn({30, width}))},
+                            [&](In t) { return scatter_reduce(t[0], 0, index, t[1], reduce); });
+      CHECK_REFUSES(scatter_reduce(randn({9, width}), 0, index + 9, randn({30, width}), reduce), "out of range");
+    }
+  }
+}
+
+TEST_CASE("bilinear sampling of a vector of points agrees with float64, however far away they are") {
+  const Tensor far = tensor({-1.0, 1.0, 0.0, -0x1p40, 0x1p40, double{INFINITY}, -double{INFINITY}, double{NAN}});
+  for (const Shape& points : {Shape{1, 1}, {3, 7}, {19, 15}}) {
+    const Tensor grid = randn({2, points[0], points[1], 2});
+    const Tensor outliers = far.to(float32)[randint(far.numel(), grid.shape())];
+    for (const Tensor& image : {randn({2, 3, 5, 6}), randn({2, 5, 1, 4}).contiguous(channels_last)}) {
+      for (const std::string padding : {"zeros", "border", "reflection"}) {
+        for (const bool align_corners : {false, true}) {
+          INFO(fmt::format("{} at {}, {} {}", image.shape(), points, padding, align_corners));
+          const GridSampleOptions options{.padding_mode = padding, .align_corners = align_corners};
+          // Rounding decides where so distant a point is reflected to.
+          for (const Tensor& places :
+               {grid, padding == "reflection" ? where(isfinite(outliers), grid, outliers) : outliers}) {
+            CHECK_CLOSE(grid_sample(image, places, options),
+                        grid_sample(image.to(float64), places.to(float64), options));
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("transforms of many rows at once agree with those of one row") {
+  for (const DType dtype : {float32, float64}) {
+    for (const int64_t length : {18, 32, 45, 64, 122, 400, 2048}) {
+      for (const int64_t rows : {4, 37}) {
+        INFO(fmt::format("{} rows of {} in {}", rows, length, dtype));
+        const auto check = [&](const Tensor& x, Tensor (*transform)(const Tensor&, const fft::FftOptions&)) {
+          const Tensor all = transform(x, {.norm = "ortho"});
+          for (const int64_t row : {int64_t{0}, rows / 2, rows - 1}) {
+            CHECK_CLOSE(view_as_real(all[row]), view_as_real(transform(x[row], {.norm = "ortho"})),
+                        dtype == float32 ? 1e-5 : 1e-13);
+          }
+        };
+        const Tensor pairs = randn({rows, length, 2}, {.dtype = dtype});
+        pairs[1].fill_(NAN);  // It must stay in its row.
+        check(view_as_complex(pairs), fft::fft);
+        check(view_as_complex(pairs), fft::ifft);
+        check(pairs.select(2, 0), fft::rfft);
+      }
+    }
   }
 }

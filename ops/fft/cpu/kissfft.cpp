@@ -31,7 +31,8 @@ PlanPtr build(const Node& node) {
   });
 }
 
-const Register<Fourier> kernel({.name = "kissfft", .platform = Platform::cpu, .accepts = accepts, .build = build});
+const Register<Fourier> kernel(
+    {.name = "kissfft", .platform = Platform::cpu, .tier = Tier::fallback, .accepts = accepts, .build = build});
 
 }  // namespace
 }  // namespace reel::detail

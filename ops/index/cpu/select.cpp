@@ -1,9 +1,10 @@
-// Gathers, and sums into a table, with a tight loop along the innermost axis of the selection.
+// Gathers, and sums or extremes into a table, with a tight loop along the innermost axis of the selection.
 #include <algorithm>
+#include <cmath>
 
 #include "reel/backend/cpu/parallel.h"
 #include "reel/backend/cpu/portable.h"
-#include "reel/ops/index/select.kernel.h"
+#include "reel/ops/index/extreme.kernel.h"
 #include "reel/tensor/layout.h"
 
 namespace reel::detail::indexing {
@@ -54,15 +55,23 @@ REEL_VECTORIZED void add_row(float* __restrict sums, const float* addends, int64
   for (int64_t i = 0; i < length; ++i) sums[i] += addends[i];
 }
 
-/// Null unless the innermost axis is a contiguous row with one position. Rows may go to the same place, so they are
-/// added in their order, and threads share the columns.
-template <int width>
-PlanPtr add_rows(const Node& node) {
-  const auto kernel = cpu::launched<Accumulate<float, width>>(node);
-  if (!kernel) return nullptr;
-  const Axis inner = kernel->walk.space.axes[0];
+// NaN wins in these two.
+REEL_VECTORIZED void keep_larger(float* __restrict held, const float* offered, int64_t length) {
+  for (int64_t i = 0; i < length; ++i) held[i] = offered[i] > held[i] || std::isnan(offered[i]) ? offered[i] : held[i];
+}
+
+REEL_VECTORIZED void keep_smaller(float* __restrict held, const float* offered, int64_t length) {
+  for (int64_t i = 0; i < length; ++i) held[i] = offered[i] < held[i] || std::isnan(offered[i]) ? offered[i] : held[i];
+}
+
+using CombineRow = void (*)(float* held, const float* offered, int64_t length);
+
+/// Null unless the innermost axis is a contiguous row with one position, in bundles of `width`. Rows may go to the same
+/// place, so they are taken in their order, and threads share the columns.
+PlanPtr combine_rows(const SelectionWalk& walk, int width, CombineRow combine) {
+  const Axis inner = walk.space.axes[0];
   if (inner.stride.position != 0 || inner.stride.table != width || inner.stride.value != width) return nullptr;
-  return make_plan("cpu", 0, [walk = kernel->walk, inner](const Run& run) {
+  return make_plan("cpu", 0, [=](const Run& run) {
     constexpr int64_t band = 64;
     const int64_t length = inner.size * width;
     const Positions positions{run.at<const int64_t>(wide), run.at<const int32_t>(narrow)};
@@ -72,16 +81,24 @@ PlanPtr add_rows(const Node& node) {
         const Place at = walk.space.locate(element);
         int64_t chosen = positions[at.position];
         if (!walk.lookup.admits(chosen, run.guard)) continue;
-        add_row(run.at<float>(table) + at.table + chosen * walk.lookup.step + first,
+        combine(run.at<float>(table) + at.table + chosen * walk.lookup.step + first,
                 run.at<const float>(values) + at.value + first, std::min(end * band, length) - first);
       }
     });
   });
 }
 
+template <int width>
+PlanPtr by_rows(const Node& node) {
+  if (const auto sum = cpu::launched<Accumulate<float, width>>(node)) return combine_rows(sum->walk, width, add_row);
+  const auto extreme = cpu::launched<KeepExtreme<float, width>>(node);
+  if (!extreme) return nullptr;
+  return combine_rows(extreme->walk, width, extreme->combine == Combine::maximum ? keep_larger : keep_smaller);
+}
+
 PlanPtr build(const Node& node) {
-  if (PlanPtr plan = add_rows<4>(node)) return plan;
-  if (PlanPtr plan = add_rows<1>(node)) return plan;
+  if (PlanPtr plan = by_rows<4>(node)) return plan;
+  if (PlanPtr plan = by_rows<1>(node)) return plan;
   const auto gather = cpu::launched<Take<uint32_t, 1>>(node);
   const bool applies = gather && gather->walk.lookup.skips == 0 && node.operands[wide].defined();
   return applies ? take_elements(gather->walk) : nullptr;
