@@ -22,15 +22,16 @@ class Recycled {  // NOLINT(bugprone-crtp-constructor-accessibility)
  public:
   static void* operator new(size_t bytes) {
     static_assert(std::is_final_v<T> && alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
-    FreeList& list = per_thread<FreeList>();
+    FreeList& list = free_list;
     return list.first != nullptr ? list.pop() : ::operator new(bytes);
   }
 
   static void operator delete(void* memory) {
-    FreeList& list = per_thread<FreeList>();
-    if (is_sanitized || list.count * sizeof(T) >= most_kept_bytes) return ::operator delete(memory);
+    FreeList& list = free_list;
+    if (is_sanitized || list.bytes >= most_kept_bytes) return ::operator delete(memory);
+    if (list.first == nullptr) per_thread<Closer>();
     list.first = new (memory) Link{list.first};
-    ++list.count;
+    list.bytes += sizeof(T);
   }
 
  private:
@@ -41,17 +42,24 @@ class Recycled {  // NOLINT(bugprone-crtp-constructor-accessibility)
   };
 
   struct FreeList {
-    ~FreeList() {
-      while (first != nullptr) ::operator delete(pop());
-    }
     void* pop() {
-      --count;
+      bytes -= sizeof(T);
       return std::exchange(first, first->next);
     }
 
-    Link* first = nullptr;
-    size_t count = 0;
+    Link* first;
+    size_t bytes;
   };
+
+  /// Empties the list when its thread ends. It then counts as full, since later destructors may still delete objects.
+  struct Closer {
+    ~Closer() {
+      while (free_list.first != nullptr) ::operator delete(free_list.pop());
+      free_list.bytes = most_kept_bytes;
+    }
+  };
+
+  static inline constinit thread_local FreeList free_list{};
 };
 
 }  // namespace reel::detail

@@ -6,8 +6,7 @@
 namespace reel::detail {
 
 /// All of an evaluation that follows from the formula, the options, and the dtypes, layouts and devices of the
-/// arguments. Working that out takes longer than the arithmetic on a small tensor, so each thread keeps its recent
-/// ones.
+/// arguments. Working that out takes longer than the arithmetic on a small tensor, so each thread keeps the latest.
 class Signature {
  public:
   struct Result {
