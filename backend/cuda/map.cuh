@@ -24,8 +24,10 @@ inline uint64_t peel_off(uint64_t& flat, int64_t size, int64_t /*magic*/) {
 /// What does not fit becomes a number that no 32-bit position has.
 inline uint32_t narrowed_index(int64_t index) { return index >> 31 == 0 ? static_cast<uint32_t>(index) : ~0U; }
 
+#ifdef __CUDA_ARCH__
 /// Never faults, and never changes what a later load finds.
 inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+#endif
 
 /// N stored elements, packed in registers so that they move in loads and stores of up to 16 bytes.
 template <class T, int N>

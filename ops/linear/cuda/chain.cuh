@@ -145,10 +145,11 @@ class Links {
   Next next_;
 };
 
+extern __shared__ uint4 staged_weights[];
+
 template <class T, class Chain, int Count>
 __global__ void __launch_bounds__(ChainInput::threads, ChainInput::resident)
     product_chain(const __grid_constant__ ChainInput p, const __grid_constant__ Array<ChainLink, Count> links) {
-  extern __shared__ uint4 staged_weights[];
   overlap_launch();
   Chain chain;
   chain.stage(links.at, staged_weights);

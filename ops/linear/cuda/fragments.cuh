@@ -2,6 +2,8 @@
 
 #include "reel/backend/cuda/map.cuh"
 
+// The instructions that products on tensor cores need. tests/warps emulates them.
+#ifdef __CUDA_ARCH__
 namespace reel::detail {
 
 /// Adds the product of a warp's 16 by 16 and 16 by 8 elements. Both factors may have their depth in any order, if it is
@@ -22,4 +24,23 @@ void multiply_fragments(float (&sums)[4], const uint32_t* upper, const uint32_t*
 #undef REEL_MMA
 }
 
+/// The low four bits of each half of `word`, among the other `bits`. The compiler would take two instructions.
+inline uint32_t insert_nibbles(uint32_t word, uint32_t bits) {
+  uint32_t pair;
+  asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;" : "=r"(pair) : "r"(word), "r"(bits));
+  return pair;
+}
+
+/// For pairs of a half type.
+template <class T>
+uint32_t multiply_add_pairs(uint32_t pair, uint32_t factors, uint32_t addends) {
+  if constexpr (same_type<T, BFloat16>) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(factors), "r"(addends));
+  } else {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(factors), "r"(addends));
+  }
+  return pair;
+}
+
 }  // namespace reel::detail
+#endif

@@ -13,14 +13,7 @@ uint32_t nibble_pair(uint32_t word, int shift) {
   constexpr uint32_t power = (is_brain ? 0x4300 + (Power << 7) : 0x6400 + (Power << 10)) * 0x10001U;
   constexpr uint32_t one = (is_brain ? 0x3f80 : 0x3c00) * 0x10001U;
   constexpr uint32_t offset = (power + Zero * 0x10001U) | 0x80008000U;
-  uint32_t pair;
-  asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;" : "=r"(pair) : "r"(word >> shift), "r"(power));
-  if constexpr (is_brain) {
-    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(one), "r"(offset));
-  } else {
-    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(one), "r"(offset));
-  }
-  return pair;
+  return multiply_add_pairs<T>(insert_nibbles(word >> shift, power), one, offset);
 }
 
 /// Adds a block of two columns times the inputs. A byte is two weights, or with 8 bits two parts of one.
