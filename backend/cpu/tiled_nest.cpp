@@ -4,6 +4,7 @@
 #include <bit>
 #include <map>
 #include <numeric>
+#include <optional>
 
 #include "reel/backend/cpu/form_chains.h"
 #include "reel/backend/cpu/lookahead.h"
@@ -48,6 +49,22 @@ int64_t rows_for(int64_t elements, int64_t columns) {
   return elements / columns;
 }
 
+/// For elementwise work on many tiny matrices, one of which would be a whole tile: the dimension along which they
+/// follow.
+std::optional<int> batch_of_tiny(const LoopNest& nest) {
+  constexpr int64_t largest_plane = 32;
+  constexpr int64_t largest_item = 128;
+  if (nest.rank() < 3) return {};
+  const int64_t plane = nest.shape.back() * nest.shape.end()[-2];
+  int64_t item = plane;
+  for (auto d = static_cast<int>(nest.rank()) - 3;
+       d >= 0 && plane > 0 && plane <= largest_plane && item <= largest_item; --d) {
+    if (nest.shape[d] >= shortest_vector_row) return d;
+    item *= nest.shape[d];
+  }
+  return {};
+}
+
 void choose_tiles(TiledNest& tiled) {
   const LoopNest& nest = tiled.nest;
   const auto last = static_cast<int>(nest.rank()) - 1;
@@ -55,7 +72,11 @@ void choose_tiles(TiledNest& tiled) {
   const int64_t length = nest.row_length();
   int64_t most_columns = tile_elements;
   int64_t most_elements = tile_elements;
-  if (last == last_outer) {
+  if (const std::optional<int> batch = last == last_outer ? batch_of_tiny(nest) : std::nullopt) {
+    tiled.column_dim = *batch;
+    tiled.row_dim = last;
+    most_columns /= static_cast<int64_t>(std::bit_ceil<uint64_t>(nest.shape[last]));
+  } else if (last == last_outer) {
     tiled.column_dim = last;
     tiled.row_dim = last - 1;
     if (last == 0 && needs_no_blocks(nest)) most_columns *= 4;

@@ -7,6 +7,7 @@
 #include "reel/compiler/select/kernel.h"
 #include "reel/ops/linear/cpu/float_product.h"
 #include "reel/ops/linear/cpu/stores.h"
+#include "reel/ops/linear/cpu/tiny.h"
 #include "reel/tensor/layout.h"
 
 namespace reel::detail {
@@ -66,7 +67,9 @@ struct FewRows : FloatProduct {
   }
 };
 
-bool accepts(const Node& node) { return FloatProduct::takes(node) && has_few_rows(node); }
+bool accepts(const Node& node) {
+  return FloatProduct::takes(node) && has_few_rows(node) && !cpu::is_batch_of_tiny(node);
+}
 
 PlanPtr build(const Node& node) { return make_plan("cpu", 0, FewRows(node, node.uses())); }
 
