@@ -131,6 +131,9 @@ TEST_CASE("bags of rows agree with float64, and check each id") {
     check_against_float64({table, randn({40})}, [&](In t) {
       return embedding_bag(ids, rows(t), {.offsets = offsets, .mode = "sum", .per_sample_weights = t[1]});
     });
+    const Tensor ties = where(table > 2, NAN, table.round());
+    check_against_float64({ties},
+                          [&](In t) { return embedding_bag(ids, rows(t), {.offsets = offsets, .mode = "max"}); });
     for (const int64_t shift : {int64_t{-9}, int64_t{9}, INT64_MAX - 9})
       CHECK_REFUSES(embedding_bag(ids + shift, table, {.offsets = offsets}), "out of range");
   }
@@ -161,8 +164,8 @@ TEST_CASE("bilinear sampling of a vector of points agrees with float64, however 
           // Rounding decides where so distant a point is reflected to.
           for (const Tensor& places :
                {grid, padding == "reflection" ? where(isfinite(outliers), grid, outliers) : outliers}) {
-            CHECK_CLOSE(grid_sample(image, places, options),
-                        grid_sample(image.to(float64), places.to(float64), options));
+            check_against_float64({image, places}, [&](In t) { return grid_sample(t[0], t[1], options); });
+            check_against_float64({places}, [&](In t) { return grid_sample(image.to(t[0].dtype()), t[0], options); });
           }
         }
       }
@@ -171,6 +174,7 @@ TEST_CASE("bilinear sampling of a vector of points agrees with float64, however 
 }
 
 TEST_CASE("transforms of many rows at once agree with those of one row") {
+  const auto reals_of = [](const Tensor& x) { return x.is_complex() ? view_as_real(x) : x; };
   for (const DType dtype : {float32, float64}) {
     for (const int64_t length : {18, 32, 45, 64, 122, 400, 2048}) {
       for (const int64_t rows : {4, 37}) {
@@ -178,7 +182,7 @@ TEST_CASE("transforms of many rows at once agree with those of one row") {
         const auto check = [&](const Tensor& x, Tensor (*transform)(const Tensor&, const fft::FftOptions&)) {
           const Tensor all = transform(x, {.norm = "ortho"});
           for (const int64_t row : {int64_t{0}, rows / 2, rows - 1}) {
-            CHECK_CLOSE(view_as_real(all[row]), view_as_real(transform(x[row], {.norm = "ortho"})),
+            CHECK_CLOSE(reals_of(all[row]), reals_of(transform(x[row], {.norm = "ortho"})),
                         dtype == float32 ? 1e-5 : 1e-13);
           }
         };
@@ -187,6 +191,8 @@ TEST_CASE("transforms of many rows at once agree with those of one row") {
         check(view_as_complex(pairs), fft::fft);
         check(view_as_complex(pairs), fft::ifft);
         check(pairs.select(2, 0), fft::rfft);
+        check(view_as_complex(pairs), fft::irfft);
+        check(view_as_complex(pairs), fft::hfft);
       }
     }
   }

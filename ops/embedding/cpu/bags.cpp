@@ -1,59 +1,96 @@
-// Sums and means of bags, a whole row of the table at a time.
+// Sums, means and maxima of bags, a whole row of the table at a time.
 #include <algorithm>
 
 #include "reel/backend/cpu/parallel.h"
 #include "reel/backend/cpu/portable.h"
 #include "reel/ops/embedding/bag.kernel.h"
+#include "reel/tensor/layout.h"
 
 namespace reel::detail::bags {
 namespace {
 
-enum Slot : uint8_t { weight, ids, bounds, factors, output, sizes };
+enum Slot : uint8_t { weight, ids, bounds };
+enum SumSlot : uint8_t { factors = bounds + 1, sums, sizes };
+enum MaxSlot : uint8_t { maxima = bounds + 1, winners };
 
-REEL_VECTORIZED void add_scaled(float* __restrict sums, const float* row, float factor, int64_t width) {
-  for (int64_t i = 0; i < width; ++i) sums[i] += row[i] * factor;
+REEL_VECTORIZED void add_scaled(float* __restrict totals, const float* row, float factor, int64_t width) {
+  for (int64_t i = 0; i < width; ++i) totals[i] += row[i] * factor;
 }
 
-REEL_VECTORIZED void divide(float* sums, float divisor, int64_t width) {
-  for (int64_t i = 0; i < width; ++i) sums[i] /= divisor;
+REEL_VECTORIZED void divide(float* totals, float divisor, int64_t width) {
+  for (int64_t i = 0; i < width; ++i) totals[i] /= divisor;
 }
 
-class RowSums {
+/// As math::beats, without branches.
+REEL_VECTORIZED void keep_larger(float* __restrict best, int64_t* __restrict best_ids, const float* row, int64_t id,
+                                 int64_t width) {
+  for (int64_t i = 0; i < width; ++i) {
+    const bool wins = !(row[i] <= best[i]) & !math::is_nan(best[i]);
+    best_ids[i] = wins ? id : best_ids[i];
+    best[i] = wins ? row[i] : best[i];
+  }
+}
+
+class Bags {
  public:
-  RowSums(Walk walk, Uses operands)
+  Bags(Walk walk, Uses operands)
       : walk_(walk),
         rows_(operands[weight].shape()[0]),
         width_(operands[weight].shape()[1]),
         pitch_(operands[weight].strides()[0]),
         id_count_(operands[ids].shape()[0]),
-        bags_(operands[output].shape()[0]) {}
+        count_(operands[bounds].shape()[0] - 1) {}
 
-  void operator()(const Run& run) const {
-    cpu::parallel_for(bags_, width_ * (1 + id_count_ / std::max<int64_t>(bags_, 1)), [&](int64_t begin, int64_t end) {
-      for (int64_t bag = begin; bag < end; ++bag) sum(run, bag);
+  [[nodiscard]] PlanPtr plan(void (Bags::*reduce)(const Run&, int64_t) const) const {
+    return make_plan("cpu", 0, [*this, reduce](const Run& run) {
+      cpu::parallel_for(count_, width_ * (1 + id_count_ / std::max<int64_t>(count_, 1)),
+                        [&](int64_t begin, int64_t end) {
+                          for (int64_t bag = begin; bag < end; ++bag) (this->*reduce)(run, bag);
+                        });
     });
   }
 
- private:
   void sum(const Run& run, int64_t bag) const {
-    const auto* table = run.at<const float>(weight);
-    const auto* chosen = run.at<const int64_t>(ids);
     const auto* scales = run.at<const float>(factors);
-    const int64_t* limits = run.at<const int64_t>(bounds) + bag;
-    float* sums = run.at<float>(output) + bag * width_;
-    std::fill_n(sums, width_, 0);
+    float* totals = run.at<float>(sums) + bag * width_;
+    std::fill_n(totals, width_, 0);
     int64_t count = 0;
-    for (int64_t place = limits[0]; place < limits[1]; ++place) {
-      prefetch_row(table, chosen[std::min(place + rows_ahead, id_count_ - 1)]);
-      if ((walk_.has_padding != 0 && chosen[place] == walk_.padding) || !run.guard.admits(chosen[place], rows_))
-        continue;
-      add_scaled(sums, table + chosen[place] * pitch_, scales != nullptr ? scales[place] : 1, width_);
+    for_each_row(run, bag, [&](int64_t place, int64_t /*id*/, const float* row) {
+      add_scaled(totals, row, scales != nullptr ? scales[place] : 1, width_);
       ++count;
-    }
+    });
     if (run.data[sizes] == nullptr) return;
     const auto divisor = static_cast<float>(std::max<int64_t>(count, 1));
     run.at<float>(sizes)[bag] = divisor;
-    divide(sums, divisor, width_);
+    divide(totals, divisor, width_);
+  }
+
+  void maximum(const Run& run, int64_t bag) const {
+    float* best = run.at<float>(maxima) + bag * width_;
+    int64_t* best_ids = run.at<int64_t>(winners) + bag * width_;
+    bool is_empty = true;
+    for_each_row(run, bag, [&](int64_t /*place*/, int64_t id, const float* row) {
+      if (!std::exchange(is_empty, false)) return keep_larger(best, best_ids, row, id, width_);
+      std::copy_n(row, width_, best);
+      std::fill_n(best_ids, width_, id);
+    });
+    if (!is_empty) return;
+    std::fill_n(best, width_, 0);
+    std::fill_n(best_ids, width_, -1);
+  }
+
+ private:
+  template <class Visit>
+  void for_each_row(const Run& run, int64_t bag, const Visit& visit) const {
+    const auto* table = run.at<const float>(weight);
+    const auto* chosen = run.at<const int64_t>(ids);
+    const int64_t* limits = run.at<const int64_t>(bounds) + bag;
+    for (int64_t place = limits[0]; place < limits[1]; ++place) {
+      prefetch_row(table, chosen[std::min(place + rows_ahead, id_count_ - 1)]);
+      const int64_t id = chosen[place];
+      if ((walk_.has_padding == 0 || id != walk_.padding) && run.guard.admits(id, rows_))
+        visit(place, id, table + id * pitch_);
+    }
   }
 
   /// The processor cannot guess the next row, but follows a long one once it has begun.
@@ -70,19 +107,19 @@ class RowSums {
   int64_t width_;
   int64_t pitch_;
   int64_t id_count_;
-  int64_t bags_;
+  int64_t count_;
 };
 
 PlanPtr build(const Node& node) {
-  const auto kernel = cpu::launched<Sum<float>>(node);
+  const auto sum = cpu::launched<Sum<float>>(node);
+  const auto max = cpu::launched<Max<float>>(node);
   const auto has_gaps = [](const Use& operand) {
-    return operand.defined() && operand.shape().back() > 1 && operand.strides().back() != 1;
+    if (!operand.defined()) return false;
+    if (operand.access != Access::read) return operand.strides() != contiguous_strides(operand.shape());
+    return operand.shape().back() > 1 && operand.strides().back() != 1;
   };
-  if (!kernel || std::ranges::any_of(node.operands, has_gaps) ||
-      node.operands[output].strides()[0] != node.operands[output].shape()[1]) {
-    return nullptr;
-  }
-  return make_plan("cpu", 0, RowSums(kernel->walk, node.operands));
+  if ((!sum && !max) || std::ranges::any_of(node.operands, has_gaps)) return nullptr;
+  return Bags(sum ? sum->walk : max->walk, node.operands).plan(sum ? &Bags::sum : &Bags::maximum);
 }
 
 const cpu::RegisterInsteadOfPortable<build> kernel("bags by rows");

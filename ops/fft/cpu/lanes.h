@@ -12,7 +12,7 @@ template <class T>
 struct RowTransform {
   int64_t length;
   bool is_inverse;
-  bool is_real;          ///< the signal, which then has an even length and is transformed forward
+  bool is_real;          ///< the signal, which then has an even length
   std::vector<T> roots;  ///< exp(∓2πi k / length) for each k, as pairs
 };
 

@@ -108,21 +108,36 @@ void separate(const Numbers<T>* mixed, int64_t half, const T* roots, Numbers<T>*
   }
 }
 
+/// The reverse of separate(), times 2. The first and last frequencies must be real.
+template <class T>
+void mix(const Numbers<T>* spectrum, int64_t half, const T* roots, Numbers<T>* mixed) {
+  for (int64_t k = 0; k < half; ++k) {
+    const Numbers<T> mirrored{spectrum[half - k].re, -spectrum[half - k].im};
+    const Numbers<T> even = spectrum[k] + mirrored;
+    const Numbers<T> odd = (spectrum[k] - mirrored).times(roots + 2 * k);
+    mixed[k] = {even.re - odd.im, even.im + odd.re};
+  }
+}
+
 template <class T>
 void transform_rows(const RowTransform<T>& transform, const T* input, T* output, int64_t rows) {
   const int64_t count = transform.is_real ? transform.length / 2 : transform.length;
-  const int64_t results = transform.is_real ? count + 1 : count;
+  const bool reads_half = transform.is_real && transform.is_inverse;
+  const bool writes_half = transform.is_real && !transform.is_inverse;
+  const int64_t read = 2 * (reads_half ? count + 1 : count);
+  const int64_t written = 2 * (writes_half ? count + 1 : count);
   // Lanes without a row are cleared, since stray subnormal numbers would be slow.
-  const Scratch<T> scratch(4 * results * lanes<T>, rows < lanes<T>);
+  const Scratch<T> scratch(4 * (count + 1) * lanes<T>, rows < lanes<T>);
   auto* values = reinterpret_cast<Numbers<T>*>(scratch.data());
-  Numbers<T>* spare = values + results;
+  Numbers<T>* spare = values + count + 1;
   for (int64_t first = 0; first < rows; first += lanes<T>) {
     const int64_t height = std::min<int64_t>(rows - first, lanes<T>);
-    transpose(input + first * 2 * count, 2 * count, reinterpret_cast<T*>(values), lanes<T>, height, 2 * count);
+    transpose(input + first * read, read, reinterpret_cast<T*>(reads_half ? spare : values), lanes<T>, height, read);
+    if (reads_half) mix(spare, count, transform.roots.data(), values);
     run_stages(transform, count, values, spare);
-    if (transform.is_real) separate(values, count, transform.roots.data(), spare);
-    transpose(reinterpret_cast<const T*>(transform.is_real ? spare : values), lanes<T>, output + first * 2 * results,
-              2 * results, 2 * results, height);
+    if (writes_half) separate(values, count, transform.roots.data(), spare);
+    transpose(reinterpret_cast<const T*>(writes_half ? spare : values), lanes<T>, output + first * written, written,
+              written, height);
   }
 }
 

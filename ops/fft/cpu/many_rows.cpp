@@ -21,17 +21,18 @@ constexpr int64_t longest_row = 8192;
 /// A whole number of vectors in each instruction set.
 constexpr int64_t band_rows = 16;
 
+bool has_real_signal(const Node& node) { return std::ranges::any_of(node.operands, Fourier::is_real); }
+
 bool accepts(const Node& node) {
   const int64_t n = Fourier::length(node.operands);
   return Fourier::suits_library(node.operands) && node.operands[0].shape()[0] >= fewest_rows && n <= longest_row &&
-         has_small_factors(n) && !Fourier::is_real(node.operands[1]) &&
-         (!Fourier::is_real(node.operands[0]) || n % 2 == 0);
+         has_small_factors(n) && (!has_real_signal(node) || n % 2 == 0);
 }
 
 template <class T>
 cpu::RowTransform<T> transform_for(const Node& node) {
   const int64_t n = Fourier::length(node.operands);
-  cpu::RowTransform<T> transform{n, node.core_as<Fourier>().inverse, Fourier::is_real(node.operands[0]), {}};
+  cpu::RowTransform<T> transform{n, node.core_as<Fourier>().inverse, has_real_signal(node), {}};
   const double turn = (transform.is_inverse ? 2 : -2) * std::numbers::pi / static_cast<double>(n);
   for (int64_t k = 0; k < n; ++k) {
     const double phase = static_cast<double>(2 * k <= n ? k : k - n) * turn;

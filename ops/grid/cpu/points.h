@@ -19,4 +19,16 @@ template <Isa isa>
 void sample_points(const sampling::Options& how, const SampledImage& image, const float* places, int64_t count,
                    float* output, int64_t output_channel_stride);
 
+/// Either gradient may be null. That of the image has its strides, and is added to.
+struct SampledGradients {
+  const float* of_output;
+  int64_t output_channel_stride;
+  float* by_image;
+  float* by_places;
+};
+
+template <Isa isa>
+void sample_points_backward(const sampling::Options& how, const SampledImage& image, const float* places, int64_t count,
+                            const SampledGradients& gradients);
+
 }  // namespace reel::detail::cpu
