@@ -32,6 +32,7 @@ struct Link {
 
     negate,
     magnitude,
+    signum,
     square,
     root,
     inverse_root,

@@ -184,6 +184,8 @@ class Strip {
         return change([](V a) { return -a; });
       case magnitude:
         return change([](V a) { return cpu::magnitude(a); });
+      case signum:
+        return change([](V a) { return (a > 0 ? V{} + 1 : V{}) - (a < 0 ? V{} + 1 : V{}); });
       case square:
         return change([](V a) { return a * a; });
       case root:

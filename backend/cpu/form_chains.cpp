@@ -21,6 +21,7 @@ const Linkage* linkage_of(Op op) {
   using enum Link::Kind;
   static constexpr Linkage all[] = {{Op::neg, negate},
                                     {Op::abs, magnitude},
+                                    {Op::sign, signum},
                                     {Op::sqrt, root},
                                     {Op::rsqrt, inverse_root},
                                     {Op::relu, rectify},

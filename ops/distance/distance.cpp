@@ -14,26 +14,32 @@ namespace {
 
 using namespace detail;
 
-/// The norm of a − b along a row, which never stores the difference. `slope` is its derivative by the difference.
-Formula row_distance(Value (*norm)(Value d, Value p), Value (*slope)(Value d, Value p, Value y)) {
+/// The norm of a − b along a row, which never stores the difference. `pull` gives the difference its gradient.
+Formula row_distance(Value (*norm)(Value d, Value p), Value (*pull)(Value d, Value p, Value y, Value grad)) {
   return {"cdist", [=](Value a, Value b, Value p) { return norm(a - b, p); },
           [=](Value a, Value b, Value p, Value y, Value grad) {
-            const Value by_a = where(y == 0, 0, grad * slope(a - b, p, where(y == 0, 1, y)));
+            const Value by_a = pull(a - b, p, y, grad);
             return Values{by_a, -by_a};
           }};
 }
 
+Value unless_zero(Value y) { return where(y == 0, 1, y); }
+
 const Formula& distance_for(double p) {
   static const Formula count("cdist", [](Value a, Value b, Value) { return sum_of(a != b) * 1.0; });
-  static const Formula taxicab =
-      row_distance([](Value d, Value) { return sum_of(abs(d)); }, [](Value d, Value, Value) { return sign(d); });
+  static const Formula taxicab = row_distance([](Value d, Value) { return sum_of(abs(d)); },
+                                              [](Value d, Value, Value, Value grad) { return grad * sign(d); });
   static const Formula euclidean =
-      row_distance([](Value d, Value) { return sqrt(sum_of(d * d)); }, [](Value d, Value, Value y) { return d / y; });
-  static const Formula largest = row_distance([](Value d, Value) { return max_of(abs(d)); },
-                                              [](Value d, Value, Value y) { return where(abs(d) == y, sign(d), 0); });
+      row_distance([](Value d, Value) { return sqrt(sum_of(d * d)); },
+                   [](Value d, Value, Value y, Value grad) { return where(y == 0, 0, grad * (d / unless_zero(y))); });
+  static const Formula largest =
+      row_distance([](Value d, Value) { return max_of(abs(d)); },
+                   [](Value d, Value, Value y, Value grad) { return grad * where(abs(d) == y, sign(d), 0); });
   static const Formula general = row_distance(
       [](Value d, Value order) { return pow(sum_of(pow(abs(d), order)), 1 / order); },
-      [](Value d, Value order, Value y) { return sign(d) * pow(where(d == 0, 1, abs(d) / y), order - 1); });
+      [](Value d, Value order, Value y, Value grad) {
+        return where(y == 0, 0, grad * (sign(d) * pow(where(d == 0, 1, abs(d) / unless_zero(y)), order - 1)));
+      });
   return p == 0 ? count : p == 1 ? taxicab : p == 2 ? euclidean : std::isinf(p) ? largest : general;
 }
 

@@ -85,9 +85,9 @@ TEST_CASE("outputs may overwrite each other's inputs") {
 TEST_CASE("a long formula gives exactly what its ops give one by one") {
   // It has each kind of link, and more values that are read twice than a chain can stash.
   const auto compute = [](auto a, auto b, auto row) {
-    std::vector parts{a - b,           2 - a,           a / b,       3 / b,       -a,
-                      abs(b),          relu(a),         sqrt(b),     rsqrt(a),    tanh(a * a),
-                      maximum(a, row), minimum(row, b), exp(a * 30), sigmoid(-b), erf(a - row)};
+    std::vector parts{
+        a - b,    2 - a,       a / b,           3 / b,           -a,          abs(b),      relu(a),      sqrt(b),
+        rsqrt(a), tanh(a * a), maximum(a, row), minimum(row, b), exp(a * 30), sigmoid(-b), erf(a - row), sign(a)};
     auto total = row;
     for (const auto& part : parts) {
       const auto holds =
