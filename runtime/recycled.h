@@ -20,13 +20,14 @@ inline constexpr bool is_sanitized = false;
 template <class T>
 class Recycled {  // NOLINT(bugprone-crtp-constructor-accessibility)
  public:
-  static void* operator new(size_t bytes) {
+  // If GCC inlines only one of the two, it takes them for a mismatch.
+  [[gnu::always_inline]] static void* operator new(size_t bytes) {
     static_assert(std::is_final_v<T> && alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
     FreeList& list = free_list;
     return list.first != nullptr ? list.pop() : ::operator new(bytes);
   }
 
-  static void operator delete(void* memory) {
+  [[gnu::always_inline]] static void operator delete(void* memory) {
     FreeList& list = free_list;
     if (is_sanitized || list.bytes >= most_kept_bytes) return ::operator delete(memory);
     if (list.first == nullptr) per_thread<Closer>();
