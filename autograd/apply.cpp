@@ -79,12 +79,16 @@ void put_on_tape(const char* name, const Pullback& pullback, const Inputs& input
   if (!entry->saved.empty()) note_saving(*entry);
 }
 
+void record(TensorList& results, Signature& signature, const Formula& formula, const Inputs& inputs,
+            const Evaluation& how);
+
 /// Records the formula over real and imaginary parts, between a split of the inputs and a join of the results.
 TensorList record_by_parts(TensorList results, const Formula& formula, const Inputs& inputs, const Evaluation& how) {
   const auto has_gradient = [](const Tensor& result) { return is_differentiable(result.dtype()); };
   if (!is_recorded(inputs) || std::none_of(results.begin(), results.end(), has_gradient)) return results;
   const RealForm form(formula, inputs, results, how, split_complex);
-  const TensorList parts = record_formula(form.results, form.formula(), form.inputs, form.how);
+  TensorList parts = form.results;
+  record(parts, *signature_of(form.formula(), form.inputs, form.how, &parts), form.formula(), form.inputs, form.how);
   const Tensor* part = parts.begin();
   for (Tensor& result : results) {
     const size_t count = result.is_complex() ? 2 : 1;
@@ -131,11 +135,6 @@ void record(TensorList& results, Signature& signature, const Formula& formula, c
 }
 
 }  // namespace
-
-TensorList record_formula(TensorList results, const Formula& formula, const Inputs& inputs, const Evaluation& how) {
-  record(results, *signature_of(formula, inputs, how, &results), formula, inputs, how);
-  return results;
-}
 
 TensorList apply_all(const Formula& formula, const Inputs& inputs, const Evaluation& how) {
   const Ref<Signature> signature = signature_of(formula, inputs, how);

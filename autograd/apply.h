@@ -16,9 +16,6 @@ inline Tensor apply(const Formula& formula, const Inputs& inputs, const Evaluati
 /// Writes the one output into `target`, which may be among the inputs, and returns it.
 Tensor apply_in_place(const Tensor& target, const Formula& formula, const Inputs& inputs, const Evaluation& how = {});
 
-/// Records `results`, which a vendor call has computed, as if `formula` had. This gives a vendor route its derivatives.
-TensorList record_formula(TensorList results, const Formula& formula, const Inputs& inputs, const Evaluation& how = {});
-
 // The few ops that the tape itself needs.
 Tensor sum_of_two(const Tensor& a, const Tensor& b, std::optional<DType> dtype = {});
 /// Not recorded.

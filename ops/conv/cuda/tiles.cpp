@@ -15,6 +15,11 @@ constexpr double least_multiplications = 1 << 28;
 constexpr int64_t least_elements = 1 << 22;
 constexpr int most_phases = 8;
 
+/// A strided data gradient is one convolution for each position modulo the stride.
+bool has_phases(const Convolution& convolution, const ConvProblem& sizes) {
+  return convolution.pass() == ConvPass::backward_data && sizes.stride[1] * sizes.stride[2] > 1;
+}
+
 /// The sizes, if the tile kernels could run the node.
 std::optional<ConvProblem> sizes_of(const Node& node) {
   const auto& convolution = node.core_as<Convolution>();
@@ -31,8 +36,7 @@ std::optional<ConvProblem> sizes_of(const Node& node) {
   const int64_t elements = std::max(sizes.input.numel(), sizes.output.numel());
   const auto is_aligned = [](const Use& use) { return !use.defined() || use.alignment() == 16; };
   // Without a store, only phases and widths that cuDNN's tiles fit badly are worth compiling for.
-  const bool has_phases = convolution.pass() == ConvPass::backward_data && sizes.stride[1] * sizes.stride[2] > 1;
-  const bool may_gain = !node.stores.empty() || convolution.is_folded() || has_phases ||
+  const bool may_gain = !node.stores.empty() || convolution.is_folded() || has_phases(convolution, sizes) ||
                         (channels % 64 != 0 && sizes.weight.volume() > 1);
   if (sizes.groups != 1 || channels * element_size(dtype) % tile::chunk_bytes != 0 || !may_gain || elements > 1 << 30 ||
       (multiplications < least_multiplications && elements < least_elements) ||
@@ -57,7 +61,6 @@ tile::Slide slide_over(const tile::Phases& phases, int64_t size) {
 std::optional<tile::Factors> patches_of(const Node& node, const ConvProblem& sizes, bool is_transposed) {
   const ConvArray& source = is_transposed ? sizes.output : sizes.input;
   const ConvArray& target = is_transposed ? sizes.input : sizes.output;
-  const bool has_phases = is_transposed && sizes.stride[1] * sizes.stride[2] > 1;
   tile::Problem problem{.flips_taps = is_transposed ? 1 : 0};
   for (const auto& [slide, d] : {std::pair(&problem.down, 1), {&problem.across, 2}}) {
     const int64_t taps = sizes.weight.size[d + 2];
@@ -65,7 +68,7 @@ std::optional<tile::Factors> patches_of(const Node& node, const ConvProblem& siz
     *slide = {static_cast<int32_t>(target.size[d + 2]), static_cast<int32_t>(taps),
               static_cast<int32_t>(sizes.stride[d]), static_cast<int32_t>(padding),
               static_cast<int32_t>(sizes.dilation[d])};
-    if (has_phases) {
+    if (has_phases(node.core_as<Convolution>(), sizes)) {
       if (slide->dilation != 1 || slide->outputs % slide->stride != 0 || slide->stride > most_phases) return {};
       tile::Phases& phases = d == 1 ? problem.phases_down : problem.phases_across;
       phases = {slide->stride, slide->taps, static_cast<int32_t>(sizes.padding[d])};
