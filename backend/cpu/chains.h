@@ -22,6 +22,12 @@ struct RowSum {
   alignas(64) std::byte partials[4 * 64];
 };
 
+struct Link;
+
+/// Runs a chain of float32 that is one of idioms.h, four vectors at a time. It stops before any that its guard does not
+/// pass, and returns how many elements it has done.
+using IdiomLoop = int64_t (*)(const Link* links, std::byte* const* values, int64_t count, Lookahead* lookahead);
+
 /// One step. It works on the *running value*: reals, or flags that say whether a condition holds.
 struct Link {
   enum class Kind : uint8_t {
@@ -83,6 +89,7 @@ struct Link {
   std::array<Operand, 2> operands{};
   int skipped = 0;
   BlockFunction function = nullptr;
+  IdiomLoop idiom = nullptr;  ///< of the chain that starts here
 };
 
 /// If there is a `lookahead`, it takes a step before each link on a full strip.

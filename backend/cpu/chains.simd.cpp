@@ -270,8 +270,9 @@ class Strip {
 
 template <class T>
 void run_chain(std::span<const Link> links, std::byte* const* values, int64_t count, Lookahead* lookahead) {
-  int64_t done = 0;
-  if (count >= longest_strip * lanes<T>)
+  const IdiomLoop idiom = count >= 4 * lanes<T> ? links[0].idiom : nullptr;
+  int64_t done = idiom != nullptr ? idiom(links.data(), values, count, lookahead) : 0;
+  if (count - done >= longest_strip * lanes<T>)
     done = Strip<T, longest_strip, Span::whole>::run(links, values, done, count, lookahead);
   if (count - done >= 4 * lanes<T>) done = Strip<T, 4, Span::whole>::run(links, values, done, count);
   if (done < count) Strip<T, 1, Span::partial>::run(links, values, done, count);

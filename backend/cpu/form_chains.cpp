@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "reel/backend/cpu/idioms.h"
+
 namespace reel::detail::cpu {
 namespace {
 
@@ -206,6 +208,9 @@ class ChainFormer {
       if (link.kind == Link::Kind::keep_flags && link.operands[0].place == Place::stash) link.kind = Link::Kind::keep;
     }
     add_shortcuts(links);
+    const auto idiom = std::ranges::find_if(idioms, [&](const Idiom& each) { return each.matches(links); });
+    if (type_ == float32 && idiom != idioms.end())
+      links[0].idiom = REEL_FOR_THIS_CPU(idiom_loop)(idiom - idioms.begin());
     const Extent extent = old_[last].extent;
     emit({.kind = Kind::chain,
           .extent = extent,

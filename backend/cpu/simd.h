@@ -170,6 +170,20 @@ template <class T, class Body>
   if (first < size) body(first, size - first);
 }
 
+/// A product that the compiler does not fuse with a later sum.
+template <class V>
+[[gnu::always_inline]] inline V rounded_product(V a, V b) {
+  V product = a * b;
+#if defined(__x86_64__)
+  asm("" : "+v"(product));
+#elif defined(__aarch64__)
+  asm("" : "+w"(product));
+#else
+  asm("" : "+m"(product));
+#endif
+  return product;
+}
+
 /// NaN wins, as in math::maximum.
 template <class V>
 [[gnu::always_inline]] inline V maximum(V a, V b) {
@@ -206,6 +220,9 @@ template <class V>
 
 template <class M>
 [[gnu::always_inline]] inline bool any(M mask) {
+#if REEL_VECTOR_BYTES == 32
+  if constexpr (sizeof(M) == 32) return _mm256_movemask_epi8(std::bit_cast<__m256i>(mask)) != 0;
+#endif
   return fold_lanes(mask, [](M a, M b) { return a | b; }) != 0;
 }
 

@@ -1,4 +1,4 @@
-// The methods of factor.kernel.h, with the same roundings, on a vector of matrices.
+// The methods of factor.kernel.h on a vector of matrices. They round alike, so both find the same ones singular.
 #include "reel/ops/linalg/cpu/lanes.h"
 
 #include "reel/backend/cpu/simd_math.h"
@@ -7,14 +7,6 @@ namespace reel::detail::cpu {
 namespace {
 
 using Kind = Factorization::Kind;
-
-/// With a fused product, a matrix whose rows are proportional might not be found singular.
-template <class V>
-[[gnu::always_inline]] inline V rounded_product(V a, V b) {
-  V product = a * b;
-  asm("" : "+m"(product));
-  return product;
-}
 
 /// Stored column by column.
 template <class T>
