@@ -24,7 +24,7 @@ struct RowSum {
 
 struct Link;
 
-/// Runs a chain of float32 that is one of idioms.h, four vectors at a time. It stops before any that its guard does not
+/// Runs a chain that is one of idioms.h, four vectors at a time. It stops before any that its guard does not
 /// pass, and returns how many elements it has done.
 using IdiomLoop = int64_t (*)(const Link* links, std::byte* const* values, int64_t count, Lookahead* lookahead);
 

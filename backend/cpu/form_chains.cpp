@@ -209,8 +209,7 @@ class ChainFormer {
     }
     add_shortcuts(links);
     const auto idiom = std::ranges::find_if(idioms, [&](const Idiom& each) { return each.matches(links); });
-    if (type_ == float32 && idiom != idioms.end())
-      links[0].idiom = REEL_FOR_THIS_CPU(idiom_loop)(idiom - idioms.begin());
+    if (idiom != idioms.end()) links[0].idiom = REEL_FOR_THIS_CPU(idiom_loop)(idiom - idioms.begin(), type_);
     const Extent extent = old_[last].extent;
     emit({.kind = Kind::chain,
           .extent = extent,

@@ -52,7 +52,8 @@ inline constexpr auto idioms = [] {
   constexpr Idiom::Part total{add_to_total};
   constexpr Idiom::Part columns{add_to_columns};
   return std::to_array<Idiom>({
-      // Norms
+      // Sums and norms
+      {{load}, columns},
       {{load}, {square}, total},
       {{load}, shift, total, {square}, total},
       {{load}, shift, scale, raise, {keep}},
@@ -79,6 +80,6 @@ inline constexpr auto idioms = [] {
 }();
 
 template <Isa isa>
-IdiomLoop idiom_loop(size_t number);
+IdiomLoop idiom_loop(size_t number, DType type);
 
 }  // namespace reel::detail::cpu

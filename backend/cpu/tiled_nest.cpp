@@ -471,8 +471,10 @@ void plan_lookahead(TiledNest& tiled) {
     ++sharers;
     links += std::ssize(instruction.links);
   }
-  // The processor keeps up with a single op. As a chain, that has a load and one more link.
-  if (sharers < 2 && links <= 2) return;
+  // The processor keeps up with a single op, unless that is a sum down columns, whose tiles jump. As a chain, it has a
+  // load and one more link.
+  const bool jumps = links > 0 && tiled.is_side_by_side() && advancing >= nest.outer_rank;
+  if (sharers < 2 && links <= 2 && !jumps) return;
   int64_t bytes = 0;
   for (Instruction& instruction : tiled.instructions) {
     if ((instruction.kind != Kind::load && instruction.kind != Kind::store) || !is_whole_tile(instruction)) continue;

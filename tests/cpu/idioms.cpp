@@ -33,7 +33,7 @@ std::vector<Link> links_of(const cpu::Idiom& idiom) {
 Tensor outcome(const std::vector<Link>& links, const Tensor& given, int64_t count) {
   const Tensor memory = given.clone();
   std::vector<std::byte*> values;
-  for (const Tensor& row : memory.unbind(0)) values.push_back(reinterpret_cast<std::byte*>(row.data_ptr<float>()));
+  for (const Tensor& row : memory.unbind(0)) values.push_back(detail::reads(row).address());
   std::vector<cpu::RowSum> sums(values.size());
   for (const Link& link : links) {
     const int number = link.operands[0].number;
@@ -41,7 +41,7 @@ Tensor outcome(const std::vector<Link>& links, const Tensor& given, int64_t coun
     if (link.kind != Link::Kind::load_flags) continue;
     for (int32_t& flag : std::span(reinterpret_cast<int32_t*>(values[number]), count)) flag = flag < 0 ? 1 : 0;
   }
-  REEL_FOR_THIS_CPU(cpu::chain_function)(float32, false)(links, values.data(), count, nullptr);
+  REEL_FOR_THIS_CPU(cpu::chain_function)(given.dtype(), false)(links, values.data(), count, nullptr);
   std::vector<double> totals;
   for (const cpu::RowSum& sum : sums) totals.push_back(sum.total);
   return cat({memory.flatten().to(float64), tensor(totals, {.dtype = float64})});
@@ -53,14 +53,15 @@ TEST_CASE("an idiom gives the bits that its links give") {
   for (size_t number = 0; number < cpu::idioms.size(); ++number) {
     std::vector<Link> links = links_of(cpu::idioms[number]);
     CHECK(cpu::idioms[number].matches(links));
-    for (const int64_t count : {64, 1024, 1003}) {
+    for (const int64_t count : {1024, 1003, 64, 301}) {
+      const DType dtype = count > 1000 ? float32 : float64;
       for (const int64_t place_of_nan : {int64_t{0}, count / 3, count}) {
-        INFO("idiom ", number, " on ", count, " with NaN at ", place_of_nan);
-        const Tensor given = randn({int64_t{2} * cpu::Idiom::most_parts, count + 1});
+        INFO(fmt::format("idiom {} on {} of {}, with NaN at {}", number, count, dtype, place_of_nan));
+        const Tensor given = randn({int64_t{2} * cpu::Idiom::most_parts, count + 1}, {.dtype = dtype});
         given[0][place_of_nan].fill_(NAN);
         links[0].idiom = nullptr;
         const Tensor want = outcome(links, given, count);
-        links[0].idiom = REEL_FOR_THIS_CPU(cpu::idiom_loop)(number);
+        links[0].idiom = REEL_FOR_THIS_CPU(cpu::idiom_loop)(number, dtype);
         CHECK_CLOSE(outcome(links, given, count), want, 0);
       }
     }
@@ -76,7 +77,7 @@ TEST_CASE("each idiom is still a chain of some op") {
     for (const Tensor& y : {batch_norm(x, {}, {}, per_channel, per_channel, {.training = true}),
                             group_norm(x, 32, per_channel, per_channel),
                             layer_norm(rows, {1024}, per_column, per_column), rms_norm(rows, {1024}, per_column),
-                            softmax(rows, 1), softmax(x, 1), dropout(x), relu(x), sigmoid(x), tanh(x)})
+                            softmax(rows, 1), softmax(x, 1), x.sum(0), dropout(x), relu(x), sigmoid(x), tanh(x)})
       y.backward({.gradient = randn_like(y)});
     return Results{x.grad()};
   });
@@ -90,6 +91,6 @@ TEST_CASE("each idiom is still a chain of some op") {
   }
   for (size_t number = 0; number < cpu::idioms.size(); ++number) {
     INFO("idiom ", number);
-    CHECK(used.contains(REEL_FOR_THIS_CPU(cpu::idiom_loop)(number)));
+    CHECK(used.contains(REEL_FOR_THIS_CPU(cpu::idiom_loop)(number, float32)));
   }
 }
