@@ -61,7 +61,9 @@ class TiledProduct : FloatProduct {
 
   /// Each tile packs its own part of b, so tiles are as large as the cache and an even load on the threads allow.
   void choose_tiles() {
-    down_.divide(ceil_div(shape.m, 384));
+    // With narrow vectors, a deep tile's arithmetic is slow enough for the third-level cache.
+    const bool is_slow = cpu::chosen_isa() != cpu::Isa::avx512 && shape.k >= 512;
+    down_.divide(ceil_div(shape.m, is_slow ? 1024 : 384));
     across_.divide(ceil_div(shape.n, 512));
     const int64_t threads = get_num_threads();
     while (tiles() % threads != 0 && tiles() < 4 * threads && tile_cost() >= 2 * cpu::min_work_per_thread) {
