@@ -6,6 +6,9 @@ function(reel_enable_warnings target)
     # GCC 12 raises these inside the standard library's inlined string and vector code (its bugs 105651 and 106199).
     list(APPEND cxx -Wno-restrict -Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread
          -Wno-maybe-uninitialized)
+    if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+      list(APPEND cxx -Wno-psabi) # notes on how GCC 9 passed some structs
+    endif()
   endif()
   if(REEL_WERROR)
     list(APPEND cxx -Werror)

@@ -93,7 +93,8 @@ TensorList backward(const Normalization& norm, const Tensor& input, const Tensor
   static const Formula parameters(
       backward_op, [](Value of_weight, Value of_bias) { return Values{sum_of(of_weight), sum_of(of_bias)}; });
   static const Formula apply(backward_op, [](Value x, Value dy, Value centre, Value slope, Value tilt, Value shift) {
-    return dy * slope - (x - centre) * tilt - shift;
+    const Value along = (x - centre) * tilt;
+    return dy * slope - along - shift;
   });
 
   const Channelwise by(norm, input.device());

@@ -59,7 +59,9 @@ Value input_gradient(Statistics statistics, Value x, const Mean& mean, Value gra
   const Value slope = scale * factor;
   if (statistics == Statistics::running) return grad * slope;
   const Value projection = slope * scale * (scale * covariation(statistics, x, mean, grad) / count);
-  const Value projected = grad * slope - (x - mean.rounded) * projection;
+  // Named, since compilers differ in which operand they trace first, and the CPU's idioms expect this one.
+  const Value along = (x - mean.rounded) * projection;
+  const Value projected = grad * slope - along;
   if (statistics == Statistics::mean_square) return projected;
   return projected - (slope * sum_of(grad) / count - mean.residual * projection);
 }
