@@ -1,5 +1,6 @@
 #include "reel/backend/cpu/chains.h"
 
+#include "reel/backend/cpu/row_sum.h"
 #include "reel/backend/cpu/simd_math.h"
 
 /// For a lambda that touches the strip, which has to stay in registers.
@@ -135,8 +136,7 @@ class Strip {
       return;
     }
     V partials[4] = {};
-    static_assert(sizeof(partials) <= sizeof(sum.partials));
-    T* const carried = reinterpret_cast<T*>(sum.partials);
+    const T* const carried = reinterpret_cast<const T*>(sum.partials);
     if (start_ > 0) {
       REEL_UNROLLED
       for (int part = 0; part < 4; ++part) partials[part] = cpu::load(carried + part * lanes<T>);
@@ -144,12 +144,7 @@ class Strip {
     each([&](int v) REEL_INLINED {
       partials[v % 4] += span == Span::whole ? strip[v] : (lane_numbers<V>() < static_cast<T>(left_) ? strip[v] : V{});
     });
-    if (left_ > vectors * lanes<T>) {
-      REEL_UNROLLED
-      for (int part = 0; part < 4; ++part) store(carried + part * lanes<T>, partials[part]);
-    } else {
-      sum.total += sum_of_lanes((partials[0] + partials[1]) + (partials[2] + partials[3]));
-    }
+    leave_partials(sum, partials, left_ <= vectors * lanes<T>);
   }
 
   [[gnu::always_inline]] void follow(std::span<const Link>::iterator& next, V (&strip)[vectors]) const {

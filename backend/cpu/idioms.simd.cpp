@@ -1,6 +1,6 @@
 #include "reel/backend/cpu/idioms.h"
 
-#include "reel/backend/cpu/simd.h"
+#include "reel/backend/cpu/row_sum.h"
 
 namespace reel::detail::cpu {
 namespace {
@@ -75,17 +75,9 @@ class Step {
     return any(sum != sum);  // NOLINT(misc-redundant-expression)
   }
 
-  /// Leaves a sum as the general chain would at this element.
-  [[gnu::always_inline]] void finish(bool is_at_end) const {
-    if constexpr (part.kind == Kind::add_to_total) {
-      RowSum& sum = *reinterpret_cast<RowSum*>(blocks_[0]);
-      if (is_at_end) {
-        sum.total += sum_of_lanes((partials_[0] + partials_[1]) + (partials_[2] + partials_[3]));
-      } else {
-        REEL_UNROLLED
-        for (int v = 0; v < vectors; ++v) store(reinterpret_cast<T*>(sum.partials) + v * width, partials_[v]);
-      }
-    }
+  [[gnu::always_inline]] void finish(bool has_tile_ended) const {
+    if constexpr (part.kind == Kind::add_to_total)
+      leave_partials(*reinterpret_cast<RowSum*>(blocks_[0]), partials_, has_tile_ended);
   }
 
  private:
