@@ -55,10 +55,9 @@ std::optional<int> batch_of_tiny(const LoopNest& nest) {
   constexpr int64_t largest_plane = 32;
   constexpr int64_t largest_item = 128;
   if (nest.rank() < 3) return {};
-  const int64_t plane = nest.shape.back() * nest.shape.end()[-2];
-  int64_t item = plane;
-  for (auto d = static_cast<int>(nest.rank()) - 3;
-       d >= 0 && plane > 0 && plane <= largest_plane && item <= largest_item; --d) {
+  int64_t item = nest.shape.back() * nest.shape.end()[-2];
+  if (item == 0 || item > largest_plane) return {};
+  for (auto d = static_cast<int>(nest.rank()) - 3; d >= 0 && item <= largest_item; --d) {
     if (nest.shape[d] >= shortest_vector_row) return d;
     item *= nest.shape[d];
   }
