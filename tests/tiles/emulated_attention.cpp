@@ -20,15 +20,10 @@ struct Setup {
   }
 };
 
-template <class T>
-T* elements_of(const Tensor& tensor) {
-  return tensor.defined() ? reinterpret_cast<T*>(detail::reads(tensor).address()) : nullptr;
-}
-
 /// Of a contiguous tensor, which must outlive it.
 EmulatedMap map_of(const Tensor& heads, int box_rows = 64) {
-  const auto find = [sizes = heads.shape(), first = elements_of<BFloat16>(heads)](const auto& box, int line,
-                                                                                  int element) {
+  const auto find = [sizes = heads.shape(), first = address_of<BFloat16>(heads)](const auto& box, int line,
+                                                                                 int element) {
     const int64_t row = box[0] + line;
     const bool exists = row < sizes[2] && element < sizes[3];
     return exists ? first + ((box[2] * sizes[1] + box[1]) * sizes[2] + row) * sizes[3] + element : nullptr;
@@ -78,10 +73,10 @@ void check(tile::Attention problem, int64_t width, const Tensor& key_lengths = {
   const Tensor statistics = full({problem.batch, problem.heads, problem.queries}, NAN);
   const Tensor terms = full({problem.batch, problem.heads, (problem.queries + 127) / 128 * 128, 2}, NAN);
   const Tensor query_lengths = key_lengths.defined() ? full_like(key_lengths, problem.queries) : Tensor();
-  problem.query_lengths = elements_of<int32_t>(query_lengths);
-  problem.key_lengths = elements_of<int32_t>(key_lengths);
-  problem.statistics = elements_of<float>(statistics);
-  problem.terms = elements_of<tile::QueryTerms>(terms);
+  problem.query_lengths = address_of<int32_t>(query_lengths);
+  problem.key_lengths = address_of<int32_t>(key_lengths);
+  problem.statistics = address_of<float>(statistics);
+  problem.terms = address_of<tile::QueryTerms>(terms);
   const std::vector maps{map_of(inputs[0]), map_of(inputs[1]), map_of(inputs[2]), map_of(got[3]), map_of(out_grad)};
 
   Emulator::element_bytes = 2;

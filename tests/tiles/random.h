@@ -17,6 +17,12 @@ inline Tensor scaled_noise(const Shape& shape, DType dtype, int64_t depth = 1) {
   return (randn(shape) / std::sqrt(depth)).to(dtype);
 }
 
+/// For an emulated kernel. Null if the tensor is undefined.
+template <class T = void>
+T* address_of(const Tensor& tensor) {
+  return tensor.defined() ? reinterpret_cast<T*>(detail::reads(tensor).address()) : nullptr;
+}
+
 /// How many of the program's nodes that kernel compiles for.
 inline int count_builds(std::string_view kernel, const detail::Program& program) {
   int built = 0;

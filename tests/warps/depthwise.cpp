@@ -65,7 +65,7 @@ void check_passes(Random& random) {
   Depthwise problem = problem_for(input, output.shape(), padding_down, forward.strip);
   const Tensor parts = full({problem.blocks.blocks_down(), channels, 1, Down, Across}, NAN);
   problem.factor = address_of(out_grad);
-  problem.ports.sums = static_cast<float*>(address_of(parts));
+  problem.ports.sums = address_of<float>(parts);
   launch_depthwise(depthwise_weight_gradient<T, forward>, problem);
   CHECK_CLOSE(parts.sum(0), gradients[1]);
 }

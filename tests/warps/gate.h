@@ -12,8 +12,6 @@ inline constexpr DType dtype_for =
 
 inline Tensor exact(const Tensor& tensor) { return tensor.defined() ? tensor.to(float64) : tensor; }
 
-inline void* address_of(const Tensor& tensor) { return tensor.defined() ? detail::reads(tensor).address() : nullptr; }
-
 /// An epilogue with a part of each kind: tanh(result) * gate + shift, and the sums of its columns.
 template <class T, int Width>
 struct GateEpilogue {
@@ -65,7 +63,7 @@ class Gate {
 
   [[nodiscard]] detail::StorePorts ports() const {
     const int64_t columns = out_.size(1);
-    return {static_cast<float*>(address_of(sums_)),
+    return {address_of<float>(sums_),
             {{address_of(out_), columns, {}}, {address_of(gate_), columns, {}}, {address_of(shift_), 0, {}}}};
   }
 
