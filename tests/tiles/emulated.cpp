@@ -8,6 +8,7 @@
 
 using namespace reel::detail;
 using namespace reel::testing;
+using enum tile::Pairing;
 
 namespace {
 
@@ -23,6 +24,7 @@ struct Setup {
   static constexpr int terms = 1;
   static constexpr int last_steps = LastSteps;
   static constexpr int pieces_at_once = 2;
+  static constexpr int short_terms = 0;
 
   static void multiply(float* sums, uint64_t a, uint64_t b) {
     Emulator::multiply(sums, Shape.columns, a, b, Shape.splits_depth, IsBTransposed);
@@ -43,6 +45,7 @@ struct WithPhases : Kernel {
 template <class Kernel>
 struct WithThreeTerms : Kernel {
   static constexpr int terms = 3;
+  static constexpr int short_terms = 1;
 };
 
 /// Adds the result to what port 0 holds, so that a chunk that is stored twice, or never, shows. Its sums are those of
@@ -128,9 +131,8 @@ struct Factors {
   [[nodiscard]] float b_at(int column, int tap, int depth) const {
     return column < columns && depth < a.channels ? noise(depth, tap + a.channels, column) : 0;
   }
-  [[nodiscard]] EmulatedMap b_map(int tile_columns, bool is_transposed) const {
-    return {is_transposed ? 64 : tile_columns,
-            [this, is_transposed](const std::array<int, 6>& at, int line, int element) {
+  [[nodiscard]] EmulatedMap b_map(int box_lines, bool is_transposed) const {
+    return {box_lines, [this, is_transposed](const std::array<int, 6>& at, int line, int element) {
               return is_transposed ? b_at(at[0] + element, at[1], at[2] + line)
                                    : b_at(at[2] + line, at[1], at[0] + element);
             }};
@@ -172,8 +174,8 @@ void check_kernel(tile::Problem problem, int size = 1) {
   }
   std::vector<EmulatedMap> maps;
   for (const Factors& term : terms) {
-    maps.push_back(term.a.map(Kernel::shape.box_lines(), Kernel::is_convolution));
-    maps.push_back(term.b_map(Kernel::shape.columns, Kernel::is_b_transposed));
+    maps.push_back(term.a.map(Kernel::shape.a_box_lines(), Kernel::is_convolution));
+    maps.push_back(term.b_map(Kernel::shape.b_box_lines(Kernel::is_b_transposed), Kernel::is_b_transposed));
   }
   const int rows = problem.rows * problem.phases_down.stride * problem.phases_across.stride;
   std::vector<T> bias;
@@ -190,7 +192,7 @@ void check_kernel(tile::Problem problem, int size = 1) {
       Sums > 0 ? 2 * ((problem.columns - 1) / Kernel::shape.columns + 1) : 2,
       Kernel::shape.shared_bytes(Kernel::is_b_transposed),
       [&] { tile::Block<Emulator, Kernel, AddingEpilogue<T, Sums>>(problem).run(maps.data()); },
-      Kernel::shape.is_paired ? 2 : 1);
+      Kernel::shape.is_paired() ? 2 : 1);
   CHECK_FALSE(Emulator::has_failed());
 
   int wrong = 0;
@@ -268,8 +270,9 @@ TEST_CASE("emulated products sum down their columns") {
 }
 
 TEST_CASE("emulated pairs of blocks share their rows") {
-  check_kernel<Setup<BFloat16, {2, 32, true, false, true}, false, false>>({.rows = 300, .columns = 56, .depth = 200});
-  check_kernel<Setup<BFloat16, {1, 64, false, false, true}, false, true>, 2>(
+  check_kernel<Setup<BFloat16, {2, 32, true, false, side_by_side}, false, false>>(
+      {.rows = 300, .columns = 56, .depth = 200});
+  check_kernel<Setup<BFloat16, {1, 64, false, false, side_by_side}, false, true>, 2>(
       {.rows = 270, .columns = 104, .depth = 600});
 }
 
@@ -278,9 +281,24 @@ TEST_CASE("an emulated epilogue may be a loop over the pieces") {
   check_kernel<Rolled<Setup<float, {1, 128, false}, false, false>, 1>>({.rows = 200, .columns = 100, .depth = 12});
 }
 
+TEST_CASE("an emulated tile is stored while the next is multiplied") {
+  check_kernel<Rolled<Setup<BFloat16, {1, 256, false, false, stacked, true}, false, true>, 2>, 2>(
+      {.rows = 530, .columns = 200, .depth = 136});
+  check_kernel<Rolled<Setup<BFloat16, {1, 256, false, false, stacked, true}, false, false>, 1>>(
+      {.rows = 300, .columns = 280, .depth = 24});
+}
+
+TEST_CASE("an emulated block keeps its columns of b") {
+  check_kernel<Setup<BFloat16, {2, 32, true, false, side_by_side, false, 16 << 10}, false, true>>(
+      {.rows = 400, .columns = 56, .depth = 72});
+  const tile::Slide padded{.outputs = 6, .taps = 2, .padding = 1};
+  check_kernel<Setup<BFloat16, {2, 64, true, false, none, false, 32 << 10}, true, false>, 2>(
+      {.rows = 19 * 36, .columns = 40, .depth = 48, .down = padded, .across = padded}, 5);
+}
+
 TEST_CASE("emulated products are added up") {
-  check_kernel<WithThreeTerms<Setup<BFloat16, {2, 32, true, false, true}, false, true>>>(
-      {.rows = 400, .columns = 56, .depth = 72, .later_depths = {16, 136}});
+  check_kernel<WithThreeTerms<Setup<BFloat16, {2, 32, true, false, side_by_side}, false, true>>>(
+      {.rows = 400, .columns = 56, .depth = 16, .later_depths = {72, 136}});
 }
 
 TEST_CASE("emulated gradients of strided convolutions are right") {

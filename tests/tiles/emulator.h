@@ -56,8 +56,7 @@ class Emulator {
   static detail::tile::Pair<T> rounded(float first, float second) {
     return {T(first), T(second)};
   }
-  template <class T>
-  static void store_pair(uint32_t to, detail::tile::Pair<T> pair) {
+  static void store_pair(uint32_t to, detail::tile::Pair<float> pair) {
     std::memcpy(shared(to, sizeof(pair)), &pair, sizeof(pair));
   }
   static void store_float(uint32_t to, float value) { std::memcpy(shared(to, sizeof(value)), &value, sizeof(value)); }

@@ -3,6 +3,7 @@
 #include "random.h"
 #include "reel/compiler/select/select.h"
 #include "reel/ops/linear/rewrites.h"
+#include "support/deterministic.h"
 
 using namespace reel;
 using namespace reel::testing;
@@ -77,6 +78,30 @@ DEVICE_TEST("random programs: products with stores run on tiles") {
     check_fused("tiles", seed + seed / 6, [](const Results& x) { return linear(x[0], x[1], x[2]); },
                 {scaled_noise({m, k}, dtype), weight, seed % 5 < 3 ? scaled_noise({n}, dtype) : Tensor()});
   }
+}
+
+GPU_TEST("random programs: deep products store one tile during the next") {
+  const Deterministic untimed;  // That takes the widest tile.
+  for (unsigned seed = 0; gpu::properties().major == 9 && seed < 6; ++seed) {
+    if (!is_mine(seed)) continue;
+    Random random{std::mt19937(seed)};
+    const int64_t n = 256 * random.between(1, 10) - 8 * random.between(0, 3);
+    const int64_t m = (9 << 20) / n + random.between(0, 300);
+    const int64_t k = 8 * random.between(128, 200);
+    INFO("seed ", seed, ": ", m, " x ", n, " x ", k);
+    const DType dtype = seed % 3 == 0 ? float16 : bfloat16;
+    const Tensor weight = seed % 2 == 0 ? scaled_noise({n, k}, dtype, k) : scaled_noise({k, n}, dtype, k).t();
+    check_fused("tiles", seed, [](const Results& x) { return linear(x[0], x[1], x[2]); },
+                {scaled_noise({m, k}, dtype), weight, seed < 3 ? scaled_noise({n}, dtype) : Tensor()});
+  }
+}
+
+TEST_CASE("deep products compile") {
+  const char* text = R"(
+    gemm(write %y:bfloat16[512, 512], read %x:bfloat16[512, 2048], read %w:bfloat16[2048, 512], none, none)
+      store 0 { %z:bfloat16 = mul(result, %gate:bfloat16) }
+    return)";
+  if (REEL_WITH_CUDA) CHECK(count_builds("tiles", parse_program(text, test_cores(), Device::cuda())) == 1);
 }
 
 DEVICE_TEST("random programs: products of few rows take stores") {
@@ -255,14 +280,15 @@ TEST_CASE("thin products compile") {
 
 GPU_TEST("random programs: convolutions and their data gradients run on tiles") {
   gpu::allow_tf32(true);
-  for (unsigned seed = 0; gpu::properties().major == 9 && seed < 28; ++seed) {
+  for (unsigned seed = 0; gpu::properties().major == 9 && seed < 32; ++seed) {
     if (!is_mine(seed)) continue;
     Random random{std::mt19937(seed)};
-    const bool has_phases = seed >= 16;
+    const bool is_wide = seed >= 28;
+    const bool has_phases = seed >= 16 && !is_wide;
     const bool is_transposed = seed % 2 == 1 || has_phases;
     const Shape taps{random.between(1, 3), random.between(2, 4)};
-    const int64_t in = 8 * random.between(4, 30);
-    const int64_t out = 8 * random.between(2, 40);
+    const int64_t in = is_wide ? 512 : 8 * random.between(4, 30);
+    const int64_t out = is_wide ? 256 : 8 * random.between(2, 40);
     Shape stride{is_transposed ? 1 : random.between(1, 2), is_transposed ? 1 : random.between(1, 3)};
     const Shape padding{random.between(0, 2), random.between(0, 1)};
     Shape dilation{random.between(1, 2), random.between(1, 2)};
@@ -272,9 +298,10 @@ GPU_TEST("random programs: convolutions and their data gradients run on tiles") 
       dilation = {1, 1};
       for (const int d : {0, 1}) extra[d] = (2 * padding[d] + 6 - taps[d]) % stride[d];
     }
-    const int64_t batch = 1 + (int64_t{1} << 30) / (in * out * taps.numel() * 120 / (has_phases ? 1 : stride.numel()));
+    const int64_t products = int64_t{1} << (is_wide ? 33 : 30);
+    const int64_t batch = 1 + products / (in * out * taps.numel() * 120 / (has_phases ? 1 : stride.numel()));
     INFO("seed ", seed, ": ", batch, " x ", in, " -> ", out);
-    const DType dtype = dtype_for(seed / 2);
+    const DType dtype = is_wide ? bfloat16 : dtype_for(seed / 2);
     const Shape filters{is_transposed ? in : out, is_transposed ? out : in, taps[0], taps[1]};
     const auto convolve = [&](const Results& x) {
       return is_transposed ? conv_transpose2d(

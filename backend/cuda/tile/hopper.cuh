@@ -64,13 +64,8 @@ struct Hopper {
       return {first, second};
     }
   }
-  template <class T>
-  static void store_pair(uint32_t to, Pair<T> pair) {
-    if constexpr (is_half_type<T>) {
-      asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(bits_as<uint32_t>(pair)) : "memory");
-    } else {
-      asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(pair.at[0]), "f"(pair.at[1]) : "memory");
-    }
+  static void store_pair(uint32_t to, Pair<float> pair) {
+    asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(pair.at[0]), "f"(pair.at[1]) : "memory");
   }
   static void store_float(uint32_t to, float value) {
     asm volatile("st.shared.f32 [%0], %1;" ::"r"(to), "f"(value) : "memory");

@@ -34,6 +34,13 @@ struct TapOffset {
   }
 };
 
+/// Where the copies of one stage go, and the barrier that counts their bytes.
+struct Filling {
+  uint32_t a;
+  uint32_t b;
+  uint32_t barrier;
+};
+
 template <class Machine, class Setup>
 class Pipeline {
  public:
@@ -44,23 +51,16 @@ class Pipeline {
   /// A thread has two neighbouring columns of every eight, in rows lane / 4 and lane / 4 + 8 of its warp's 16.
   using Sums = float[shape.bands][shape.columns / 2];
 
-  void set_up(int loaders) const { ring_.set_up(loaders, (shape.takes_turns ? 4 : 8) * (shape.is_paired ? 2 : 1)); }
+  void set_up(int loaders) const { ring_.set_up(loaders, (shape.takes_turns ? 4 : 8) * (shape.is_paired() ? 2 : 1)); }
 
-  /// Where the shared memory that follows the ring starts.
-  [[nodiscard]] uint32_t pieces() const { return memory_ + stages * stage_bytes; }
+  /// Where the shared memory that follows the operands starts.
+  [[nodiscard]] uint32_t pieces() const { return stage_at(stages) + shape.kept_bytes; }
   /// A barrier that the ring does not use.
   [[nodiscard]] uint32_t spare_barrier(int number) const { return barriers() + ring_.barriers_bytes + 8 * number; }
 
-  /// Where the copies of one stage go, and the barrier that counts their bytes.
-  struct Filling {
-    uint32_t a;
-    uint32_t b;
-    uint32_t barrier;
-  };
-
   Filling fill(uint32_t bytes) {
     const uint32_t stage = ring_.fill(bytes);
-    return {stage_at(stage), stage_at(stage) + shape.rows() * line_bytes, ring_.filled(stage)};
+    return {stage_at(stage), next_b(stage), ring_.filled(stage)};
   }
 
   /// Starts the products of the next stage, and gives back the stage before, whose products have then ended.
@@ -68,7 +68,7 @@ class Pipeline {
   void multiply(Sums& sums, int first_band) {
     const uint32_t stage = ring_.take();
     const uint32_t a = stage_at(stage) + first_band * band_bytes;
-    const uint32_t b = stage_at(stage) + shape.rows() * line_bytes;
+    const uint32_t b = next_b(stage);
     Machine::begin_products();
     REEL_UNROLL
     for (int step = 0; step < Steps; ++step) {
@@ -89,6 +89,7 @@ class Pipeline {
     fence(sums);
     release();
     held_ = -1;
+    kept_stages_ = 0;
   }
 
   /// Passes over the stages that the other warpgroup takes.
@@ -104,9 +105,14 @@ class Pipeline {
   [[nodiscard]] uint32_t stage_at(uint32_t stage) const { return memory_ + stage * stage_bytes; }
   [[nodiscard]] uint32_t barriers() const { return pieces() + shape.pieces_bytes(); }
 
+  uint32_t next_b(uint32_t stage) {
+    if (shape.kept_bytes == 0) return stage_at(stage) + shape.a_bytes();
+    return stage_at(stages) + kept_stages_++ * shape.b_bytes(Setup::is_b_transposed);
+  }
+
   void release() const {
     const int lane = Machine::thread() % 32;
-    if constexpr (shape.is_paired) {
+    if constexpr (shape.is_paired()) {
       if (held_ >= 0 && lane < 2) Machine::arrive_in_block(ring_.emptied(held_), lane);
     } else {
       if (held_ >= 0 && lane == 0) Machine::arrive(ring_.emptied(held_));
@@ -115,7 +121,8 @@ class Pipeline {
 
   uint32_t memory_ = aligned_shared_memory<Machine>();
   Ring<Machine, stages> ring_{barriers()};
-  int held_ = -1;  ///< the stage whose products may still be running
+  int held_ = -1;             ///< the stage whose products may still be running
+  uint32_t kept_stages_ = 0;  ///< those of a kept b that this thread has passed
 };
 
 }  // namespace reel::detail::tile

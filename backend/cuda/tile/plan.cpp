@@ -51,8 +51,11 @@ PlanPtr fastest_shape(std::vector<TileShape> shapes, const std::function<int64_t
 struct Tiling {
   Tiling(const Job& job, const TileShape& shape)
       : across(ceil_div(job.factors.problem.columns, shape.columns)),
-        tiles(across * ceil_div(job.factors.problem.rows, shape.rows()) * job.factors.phases()),
-        blocks(std::min(tiles, job.epilogue.sums() > 0 ? multiprocessors() / across * across : multiprocessors())) {}
+        tiles(across * round_up(ceil_div(job.factors.problem.rows, shape.rows()), shape.stacked()) *
+              job.factors.phases()) {
+    const int64_t unit = (shape.keeps_columns(job.epilogue.sums()) ? across : 1) * shape.stacked();
+    blocks = std::min(tiles, multiprocessors() / unit * unit);
+  }
 
   int64_t across;
   int64_t tiles;
@@ -90,30 +93,91 @@ bool wants_repacking(const Factors& factors, const TileShape& shape) {
   return needs_repacking(factors) || (is_astride && factors.problem.rows >= least_rows);
 }
 
-/// Whether tiles 2i and 2i + 1 lie side by side, and have enough stages to gain by sharing their rows.
-bool pays_to_pair(const Job& job, const TileShape& shape) {
-  constexpr int64_t least_stages = 6;
-  const Tiling tiling(job, shape);
-  int64_t depth = job.factors.problem.depth;
-  for (const LaterTerm& term : job.factors.later_terms) depth += term.a.length;
-  return std::holds_alternative<Lines>(job.factors.a) && tiling.across % 2 == 0 && tiling.blocks % 2 == 0 &&
-         depth * element_size(job.factors.dtype) >= least_stages * line_bytes;
+/// Of each term.
+std::vector<int64_t> depth_bytes(const Factors& factors) {
+  std::vector<int64_t> all{factors.problem.depth};
+  for (const LaterTerm& term : factors.later_terms) all.push_back(term.a.length);
+  for (int64_t& depth : all) depth *= element_size(factors.dtype);
+  return all;
 }
 
-PlanPtr persistent_plan(const Job& job, const Node& node, TileShape shape, const std::string& epilogue) {
-  shape.is_paired = pays_to_pair(job, shape);
-  // Each tap of a convolution ends in a stage of its own, so the zeros of a half-empty one are worth skipping.
-  const int64_t last_bytes = job.factors.problem.depth * element_size(job.factors.dtype) % line_bytes;
-  const bool ends_early =
-      std::holds_alternative<Images>(job.factors.a) && last_bytes > 0 && last_bytes <= line_bytes / 2;
-  const bool is_rolled = wants_rolling(job, shape);
+/// For one tile, if there are no phases.
+int64_t stages_of(const Factors& factors) {
+  int64_t count = 0;
+  for (const int64_t bytes : depth_bytes(factors)) count += ceil_div(bytes, line_bytes);
+  return count * factors.problem.down.taps * factors.problem.across.taps;
+}
+
+/// Each tap of a convolution ends in a stage of its own, so the zeros of a half-empty one are worth skipping.
+bool ends_early(const Factors& factors) {
+  const int64_t last_bytes = depth_bytes(factors)[0] % line_bytes;
+  return std::holds_alternative<Images>(factors.a) && last_bytes > 0 && last_bytes <= line_bytes / 2;
+}
+
+/// So are those of a sum's first terms, if they fill only one step, as an adapter's does.
+int64_t short_terms_of(const Factors& factors) {
+  const std::vector<int64_t> all = depth_bytes(factors);
+  return std::find_if(all.begin(), all.end() - 1, [](int64_t bytes) { return bytes > step_bytes; }) - all.begin();
+}
+
+/// The widest tile takes the least energy, but leaves no warpgroup free to store. Given enough stages, its stores fit
+/// between them.
+bool may_store_late(const Job& job, const TileShape& shape) {
+  constexpr int64_t least_stages = 16;
+  constexpr int most_registers = 44;
+  const int sums = job.epilogue.sums();
+  return shape.columns == 256 && is_half(job.factors.dtype) && !ends_early(job.factors) &&
+         stages_of(job.factors) >= least_stages && job.epilogue.registers(2) + 8 * sums <= most_registers &&
+         (sums == 0 || 2 * Tiling(job, shape).across <= multiprocessors());
+}
+
+/// The room for a block's columns of b, or 0 if they are better loaded with each tile.
+int bytes_to_keep(const Job& job, const TileShape& shape) {
+  constexpr int least_ring = 5;
+  const int64_t needed = stages_of(job.factors) * shape.b_bytes(job.factors.is_b_transposed);
+  if (job.epilogue.sums() == 0 && multiprocessors() % Tiling(job, shape).across != 0) return 0;
+  // Each size is another kernel to compile.
+  for (const int bytes : {72 << 10, 128 << 10}) {
+    TileShape keeping = shape;
+    keeping.kept_bytes = bytes;
+    if (needed <= bytes && keeping.stages(job.factors.is_b_transposed) >= least_ring) return bytes;
+  }
+  return 0;
+}
+
+/// Whether tiles 2i and 2i + 1 lie side by side, and have enough stages to gain by sharing their rows. Convolutions
+/// gain nothing by that.
+bool pays_to_share_rows(const Job& job, const TileShape& shape) {
+  constexpr int64_t least_stages = 6;
+  const Tiling tiling(job, shape);
+  return std::holds_alternative<Lines>(job.factors.a) && tiling.across % 2 == 0 && tiling.blocks % 2 == 0 &&
+         stages_of(job.factors) >= least_stages;
+}
+
+/// `shape` with the choices that follow from its sizes.
+TileShape completed(const Job& job, TileShape shape) {
+  if (job.factors.phases() > 1) return shape;
+  if (may_store_late(job, shape)) {
+    shape.stores_late = true;
+    shape.pairing = Pairing::stacked;
+    return shape;
+  }
+  shape.kept_bytes = bytes_to_keep(job, shape);
+  if (pays_to_share_rows(job, shape)) shape.pairing = Pairing::side_by_side;
+  return shape;
+}
+
+PlanPtr persistent_plan(const Job& job, const Node& node, const TileShape& sizes, const std::string& epilogue) {
+  const TileShape shape = completed(job, sizes);
+  const bool is_rolled = shape.stores_late || wants_rolling(job, shape);
   const int held = std::min(pieces_at_once(job, shape), is_rolled ? 2 : INT32_MAX);
-  const TileKernel kernel(
-      job.factors, shape, fmt::format("tile::{}tile_product<Setup, Epilogue>", shape.is_paired ? "paired_" : ""),
-      fmt::format("static constexpr bool has_bias = {}, has_phases = {}, is_rolled = {};\n"
-                  "static constexpr int last_steps = {}, pieces_at_once = {};",
-                  job.bias_operand.has_value(), job.factors.phases() > 1, is_rolled, ends_early ? 2 : 4, held),
-      epilogue);
+  const TileKernel kernel(job.factors, shape,
+                          fmt::format("tile::{}tile_product<Setup, Epilogue>", shape.is_paired() ? "paired_" : ""),
+                          fmt::format("static constexpr bool has_bias = {}, has_phases = {}, is_rolled = {};\n"
+                                      "static constexpr int short_terms = {}, last_steps = {}, pieces_at_once = {};",
+                                      job.bias_operand.has_value(), job.factors.phases() > 1, is_rolled,
+                                      short_terms_of(job.factors), ends_early(job.factors) ? 2 : 4, held),
+                          epilogue);
   const Tiling tiling(job, shape);
   const int64_t parts = tiling.blocks / tiling.across;
   PlanPtr plan = make_plan("nvrtc", job.epilogue.workspace_bytes(parts),
@@ -207,9 +271,12 @@ PlanPtr prepare(const Job& job, const Node& node) {
       [&](const TileShape& shape) {
         const Tiling tiling(job, shape);
         // A product's rows often change from step to step, and each new shape would have to be compiled.
-        if (std::holds_alternative<Lines>(job.factors.a))
-          return tiling.across * stage_cost(shape) * (int64_t{256} / shape.rows()) * (shape.takes_turns ? 10 : 11);
-        return ceil_div(tiling.tiles, tiling.blocks) * stage_cost(shape);
+        const bool is_late = completed(job, shape).stores_late;
+        if (std::holds_alternative<Lines>(job.factors.a)) {
+          const int64_t percent = is_late ? 95 : (shape.takes_turns ? 100 : 110);
+          return tiling.across * stage_cost(shape) * (int64_t{256} / shape.rows()) * percent;
+        }
+        return ceil_div(tiling.tiles, tiling.blocks) * stage_cost(shape) * (is_late ? 95 : 100);
       },
       [&](const TileShape& shape) {
         return wants_repacking(job.factors, shape) ? after_repacking(job, node, shape, epilogue)

@@ -8,33 +8,53 @@ namespace reel::detail::tile {
 /// Operands lie in shared memory as lines of this many bytes, in which the copy engine swizzles the 16-byte chunks.
 inline constexpr int line_bytes = 128;
 inline constexpr int chunk_bytes = 16;
+/// The depth of one wgmma.
+inline constexpr int step_bytes = 32;
 /// One warpgroup loads, and two multiply.
 inline constexpr int threads = 3 * 128;
 
-/// The part of the result that a block computes at a time.
+/// Two blocks, a cluster, may take neighbouring tiles. Each loads half of the operand that they share for both, which
+/// relieves the L2 cache.
+enum class Pairing : uint8_t { none, side_by_side, stacked };
+
+/// The part of the result that a block computes at a time, and how it uses shared memory for that.
 struct TileShape {
   int bands;  ///< of 64 rows, for each warpgroup
   int columns;
   /// Each warpgroup has a tile of its own, so one stores while the other multiplies. Else they share a taller one.
   bool takes_turns;
   bool splits_depth = false;  ///< it is for split.kernel.h
-  /// Two blocks, a cluster, take tiles that lie side by side. Each loads half of their rows for both, which relieves
-  /// the L2 cache. Convolutions gain nothing by that.
-  bool is_paired = false;
+  Pairing pairing = Pairing::none;
+  bool stores_late = false;  ///< a warp stores a tile while it multiplies the next
+  /// If not 0, the block's columns of b fit in these, and are loaded only once. The ring then has only a.
+  int kept_bytes = 0;
 
   static constexpr int piece_bytes = 16 * line_bytes;  ///< of results, which a warp passes through shared memory
 
-  [[nodiscard]] constexpr int pieces_bytes() const { return splits_depth ? 0 : 8 * piece_bytes; }
   [[nodiscard]] constexpr int rows() const { return bands * (takes_turns ? 64 : 128); }
-  /// Of `a`, in one copy.
-  [[nodiscard]] constexpr int box_lines() const { return splits_depth ? 64 : rows() / (is_paired ? 2 : 1); }
-  /// A transposed operand comes in blocks of 64 columns.
-  [[nodiscard]] constexpr int b_lines(bool is_transposed) const {
-    return is_transposed ? (columns + 63) / 64 * 64 : columns;
+  [[nodiscard]] constexpr bool is_paired() const { return pairing != Pairing::none; }
+  [[nodiscard]] constexpr int stacked() const { return pairing == Pairing::stacked ? 2 : 1; }
+  /// Whether all of a block's tiles must have the same columns, for an epilogue with so many sums.
+  [[nodiscard]] constexpr bool keeps_columns(int sums) const { return sums > 0 || kept_bytes > 0; }
+
+  // In one copy. A transposed operand comes in blocks of 64 columns.
+  [[nodiscard]] constexpr int a_box_lines() const {
+    return splits_depth ? 64 : rows() / (pairing == Pairing::side_by_side ? 2 : 1);
+  }
+  [[nodiscard]] constexpr int b_box_lines(bool is_transposed) const { return is_transposed ? 64 : columns / stacked(); }
+
+  // In one stage.
+  [[nodiscard]] constexpr int a_bytes() const { return rows() * line_bytes; }
+  [[nodiscard]] constexpr int b_bytes(bool is_transposed) const {
+    return (is_transposed ? (columns + 63) / 64 * 64 : columns) * line_bytes;
   }
   [[nodiscard]] constexpr int stage_bytes(bool is_transposed) const {
-    return (rows() + b_lines(is_transposed)) * line_bytes;
+    return a_bytes() + (kept_bytes > 0 ? 0 : b_bytes(is_transposed));
   }
+
+  /// For a warp's pieces.
+  [[nodiscard]] constexpr int slots() const { return stores_late ? 2 : 1; }
+  [[nodiscard]] constexpr int pieces_bytes() const { return splits_depth ? 0 : 8 * slots() * piece_bytes; }
   [[nodiscard]] constexpr int stages(bool is_transposed) const {
     const int fitting = (most_shared_bytes - other_bytes()) / stage_bytes(is_transposed);
     return fitting < 8 ? fitting : 8;
@@ -45,8 +65,8 @@ struct TileShape {
 
  private:
   static constexpr int most_shared_bytes = 227 << 10;
-  /// Alignment, pieces and barriers.
-  [[nodiscard]] constexpr int other_bytes() const { return 1024 + pieces_bytes() + 256; }
+  /// With those for alignment and barriers.
+  [[nodiscard]] constexpr int other_bytes() const { return 1024 + kept_bytes + pieces_bytes() + 256; }
 };
 
 /// CUtensorMap: how the copy engine finds a box of a tensor.

@@ -21,7 +21,7 @@ asm volatile("wgmma.mma_async.sync.aligned.m64n{1}k{2}.f32.{3}.{3} {{{4}}}, %{0}
 std::string setup_source(const Factors& factors, const TileShape& shape, std::string_view members) {
   return fmt::format(R"(struct Setup {{
 using Element = {};
-static constexpr tile::TileShape shape{{{}, {}, {}, {}, {}}};
+static constexpr tile::TileShape shape{{{}, {}, {}, {}, tile::Pairing({}), {}, {}}};
 static constexpr bool is_convolution = {}, is_b_transposed = {};
 static constexpr int terms = {};
 {}
@@ -29,8 +29,9 @@ static constexpr int terms = {};
 }};
 )",
                      cuda::type_name(factors.dtype), shape.bands, shape.columns, shape.takes_turns, shape.splits_depth,
-                     shape.is_paired, std::holds_alternative<Images>(factors.a), factors.is_b_transposed,
-                     1 + factors.later_terms.size(), members, multiply_source(factors, shape));
+                     static_cast<int>(shape.pairing), shape.stores_late, shape.kept_bytes,
+                     std::holds_alternative<Images>(factors.a), factors.is_b_transposed, 1 + factors.later_terms.size(),
+                     members, multiply_source(factors, shape));
 }
 
 }  // namespace
@@ -55,16 +56,16 @@ TileKernel::TileKernel(const Factors& factors, const TileShape& shape, const std
 
 void TileKernel::launch(const Run& run, int64_t blocks, const Problem& problem) const {
   const auto map_of_a = [&](size_t operand, const Lines& lines) {
-    return map_of(run.data[operand], factors_.dtype, lines, shape_.box_lines());
+    return map_of(run.data[operand], factors_.dtype, lines, shape_.a_box_lines());
   };
   const auto map_of_b = [&](size_t operand, const Lines& lines) {
-    return map_of(run.data[operand], factors_.dtype, lines, factors_.is_b_transposed ? 64 : shape_.columns);
+    return map_of(run.data[operand], factors_.dtype, lines, shape_.b_box_lines(factors_.is_b_transposed));
   };
   std::array<TensorMap, size_t{2} * most_terms> maps;
   auto* next = maps.data();
   const auto* images = std::get_if<Images>(&factors_.a);
   *next++ = images != nullptr
-                ? map_of(run.data[factors_.a_operand], factors_.dtype, *images, problem, shape_.box_lines())
+                ? map_of(run.data[factors_.a_operand], factors_.dtype, *images, problem, shape_.a_box_lines())
                 : map_of_a(factors_.a_operand, std::get<Lines>(factors_.a));
   *next++ = map_of_b(factors_.b_operand, factors_.b);
   for (const LaterTerm& term : factors_.later_terms) {

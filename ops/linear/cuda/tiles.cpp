@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "reel/backend/cuda/tile/plan.h"
 #include "reel/compiler/select/kernel.h"
@@ -47,14 +48,20 @@ std::optional<tile::Factors> factors_of(Uses operands) {
 
 std::optional<tile::Factors> factors_of_sum(const Node& node) {
   const size_t terms = node.core_as<ProductSum>().terms;
+  if (terms > tile::most_terms) return {};
+  // The kernel skips the zeros of the short terms that come first.
+  std::vector<size_t> by_depth(terms);
+  std::iota(by_depth.begin(), by_depth.end(), 0);
+  std::ranges::stable_sort(by_depth, {},
+                           [&](size_t term) { return node.operands[ProductSum::slot_of_a(term)].shape().back(); });
   std::optional<tile::Factors> all;
-  for (size_t term = 0; term < terms && terms <= tile::most_terms; ++term) {
+  for (const size_t term : by_depth) {
     std::optional<tile::Factors> own = factors_of(ProductSum::product_of(node.operands, term));
     if (!own || tile::needs_repacking(*own) || (all && own->is_b_transposed != all->is_b_transposed)) return {};
     own->a_operand = ProductSum::slot_of_a(term);
     own->b_operand = own->a_operand + 1;
     if (all) {
-      all->problem.later_depths[term - 1] = own->problem.depth;
+      all->problem.later_depths[all->later_terms.size()] = own->problem.depth;
       all->later_terms.push_back({own->a_operand, std::get<tile::Lines>(own->a), own->b_operand, own->b});
     } else {
       all = own;
