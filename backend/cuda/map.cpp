@@ -69,6 +69,26 @@ std::vector<TermId> inputs_to_park(const LoopNest& nest, const ThreadLayout& map
   return parked;
 }
 
+/// Parking a later term spares the loops after it the arithmetic that leads there.
+std::vector<TermId> successors_of(const LoopNest& nest, TermId input) {
+  std::vector<TermId> successors(nest.loops.size(), no_term);
+  std::vector<bool> is_per_row = nest.varies;
+  is_per_row.flip();
+  TermId parked = input;
+  for (size_t loop = 0; loop + 1 < nest.loops.size() && is_half(nest.port_of(input).dtype); ++loop) {
+    for (const TermId id : nest.terms_of(nest.loops[loop], parked)) {
+      const auto needs_input = [&](const RowLoop& later) {
+        return std::ranges::count(nest.terms_of(later, id), input) > 0;
+      };
+      const bool is_rounded = nest.graph[id].op == Op::cast && is_half(static_cast<DType>(nest.graph[id].detail));
+      if (id > parked && is_rounded && nest.graph.reachable({&id, 1}, is_per_row)[input] &&
+          std::ranges::none_of(std::span(nest.loops).subspan(loop + 1), needs_input))
+        successors[loop] = parked = id;
+    }
+  }
+  return successors;
+}
+
 ThreadLayout assign_threads(const LoopNest& nest) {
   const int64_t resident_threads = int64_t{1024} * properties().multiprocessors;
   const bool along_rows = !nest.loops.empty() && (nest.row_is_inner || nest.rows() == 1);
@@ -108,6 +128,7 @@ ThreadLayout assign_threads(const LoopNest& nest) {
     mapping.resident = std::max<int>((held <= 8 ? 1024 : (held <= 16 ? 512 : 256)) / mapping.threads, 1);
   } else if (along_rows && nest.loops.size() > 1 && !mapping.holds_row && nest.splits == 1) {
     mapping.parked = inputs_to_park(nest, mapping);
+    if (mapping.parked.size() == 1) mapping.successors = successors_of(nest, mapping.parked[0]);
   }
   return mapping;
 }

@@ -63,7 +63,7 @@ class Writer {
     if (map_.resident > 0 && map_.holds_row) prefetch_next_row();
     for (size_t stage = 0; stage < nest_.row_terms.size(); ++stage) {
       for (const TermId id : nest_.row_terms[stage]) compute_per_row(id);
-      if (stage < nest_.loops.size()) write_loop(nest_.loops[stage]);
+      if (stage < nest_.loops.size()) write_loop(stage);
     }
     store_rows();
     if (map_.resident > 0) line("}}");
@@ -273,6 +273,7 @@ overlap_launch();
 
   std::string formula(TermId id) {
     const Term& term = graph_[id];
+    if (id == successor_) return fmt::format("convert<{}>(x{}[b].get(v))", type_name(term.type), id);
     if (std::string test = position_test(term); !test.empty()) return test;
     std::string operands;
     for (const TermId operand : term.operands()) operands += (operands.empty() ? "" : ", ") + value(operand);
@@ -312,6 +313,7 @@ overlap_launch();
   void load_batch(const std::vector<TermId>& ids, std::string_view start) {
     for (const TermId id : ids) {
       if (is_loaded(id)) line("{} x{}[B];", pack_type(nest_.port_of(id)), id);
+      if (id == successor_) line("Pack<{}, V> x{}[B];", parked_type(id), id);
     }
     open_batch(start);
     for (const TermId id : ids) {
@@ -330,10 +332,14 @@ overlap_launch();
     }
   }
 
+  [[nodiscard]] const char* parked_type(TermId id) const {
+    return type_name(is_loaded(id) ? nest_.port_of(id).dtype : static_cast<DType>(graph_[id].detail));
+  }
+
   /// A thread reads only what it has parked itself, so no barrier is needed.
   void move_parked(TermId id, std::string_view verb, std::string_view start) {
-    line("x{}[b].{}_aligned(({}*)(parking() + {}) + ({} + b * step) * V, V);", id, verb,
-         type_name(nest_.port_of(id).dtype), number(fmt::format("parked{}", id), parking_.at(id)), start);
+    line("x{}[b].{}_aligned(({}*)(parking() + {}) + ({} + b * step) * V, V);", id, verb, parked_type(id),
+         number(fmt::format("parked{}", id), parking_.at(id)), start);
   }
 
   [[nodiscard]] std::string accumulator_type(TermId id) const {
@@ -353,20 +359,25 @@ overlap_launch();
     line("{} y{};", pack_type(nest_.outputs[output], width), output);
   }
 
-  void write_loop(const RowLoop& loop) {
+  void write_loop(size_t stage) {
+    const RowLoop& loop = nest_.loops[stage];
+    const std::vector<TermId> varying = nest_.terms_of(loop, successor_);
+    const TermId successor = map_.successors.empty() ? no_term : map_.successors[stage];
     for (const TermId id : loop.reductions) line("{} a{}[R];", accumulator_type(id), id);
     if (map_.holds_row) {
       line("{{ const I start = first;");
     } else {
       line("for (I start = first; start < end; start += B * step) {{");
-      load_batch(loop.varying, "start");
+      load_batch(varying, "start");
     }
     open_batch("start");
     std::vector<size_t> stores;
     std::ranges::set_difference(loop.stores, column_sums_, std::back_inserter(stores));
     for (const size_t output : stores) declare_output(output, "V");
+    if (successor != no_term) line("Pack<{}, V> x{}[B];", parked_type(successor), successor);
     line("REEL_UNROLL for (int v = 0; v < V; ++v) {{");
-    for (const TermId id : loop.varying) line("const {} t{} = {};", type_name(graph_[id].type), id, formula(id));
+    for (const TermId id : varying) line("const {} t{} = {};", type_name(graph_[id].type), id, formula(id));
+    if (successor != no_term) line("x{0}[b].put(v, t{0});", successor);
     for (const TermId id : loop.reductions) {
       const std::span<const TermId> operands = graph_[id].operands();
       line("if (v < count) a{}[v % R].add({}{});", id, value(operands[0]),
@@ -378,6 +389,10 @@ overlap_launch();
     }
     line("}}");
     for (const size_t output : stores) move(fmt::format("y{}", output), "store", nest_.outputs[output]);
+    if (successor != no_term) {
+      parking_[successor_ = successor] = parking_.at(map_.parked[0]);
+      move_parked(successor, "store", "start");
+    }
     line("}}}}");
     for (const TermId id : loop.reductions) {
       line("{} t{}[R];", type_name(graph_[id].type), id);
@@ -434,7 +449,8 @@ overlap_launch();
   bool is_ragged_;   ///< whether some vectors are cut short
   bool is_rough_;
   std::vector<size_t> column_sums_;    ///< positions among the outputs
-  std::map<TermId, int64_t> parking_;  ///< where the inputs that are parked so far lie
+  std::map<TermId, int64_t> parking_;  ///< where the terms that are parked so far lie
+  TermId successor_ = no_term;         ///< the one that has taken the parked input's place
   MapSource source_;
   std::string declarations_;
   std::string body_;

@@ -21,6 +21,9 @@ struct ThreadLayout {
   int resident = 0;
   /// Inputs that several loops read, and that wait in shared memory in between, because the row is too long to hold.
   std::vector<TermId> parked{};
+  /// By loop, if one input is parked: a term that takes its place from then on, or no_term. It is rounded to a half
+  /// type, and the later loops need the input only through it.
+  std::vector<TermId> successors{};
 
   [[nodiscard]] int64_t blocks() const { return (groups * lanes + threads - 1) / threads; }
 };

@@ -131,6 +131,23 @@ std::optional<Region> moved_whole(const Region& guest, const Port& own, const Re
   return moved;
 }
 
+bool have_same_lines(const Layout& a, const Layout& b) {
+  return is_dense(a) && is_dense(b) && same_count(a, b) && a.offset == b.offset && a.shape.back() == b.shape.back() &&
+         a.strides.back() == 1 && b.strides.back() == 1;
+}
+
+/// `guest` in the space of `host`, if both have the same rows. They may count them in other dimensions, as a loss over
+/// [batch * length, classes] and a cast of its gradient do.
+std::optional<Region> moved_with_rows(const Region& guest, const Port& own, const Region& host, const Port& seen) {
+  if (guest.shape == host.shape) return guest.reduced == host.reduced ? std::optional(guest) : std::nullopt;
+  const auto has_lines = [](const Region& region) { return region.reduced == Dims{std::ssize(region.shape) - 1}; };
+  if (!has_lines(guest) || !has_lines(host) || !derive<have_same_lines>(guest.layout_of(own), host.layout_of(seen)))
+    return {};
+  std::optional<Region> moved = moved_to(guest, host.shape, own, seen);
+  if (moved) moved->reduced = host.reduced;
+  return moved;
+}
+
 class MapFusion {
  public:
   explicit MapFusion(Program& program) : program_(program), nodes_(program.nodes), accesses_(program) {}
@@ -233,7 +250,8 @@ class MapFusion {
 
     std::optional<Region> both;
     if (producer.has_rows() && consumer.has_rows()) {
-      if (producer.shape == consumer.shape && producer.reduced == consumer.reduced) both = chained(producer, consumer);
+      if (const std::optional<Region> second = moved_with_rows(consumer, input, producer, output))
+        both = chained(producer, *second);
     } else if (producer.has_rows() && output.per_row && producer.shape == consumer.shape) {
       both = chained(producer, consumer);
     } else if (const std::optional<Region> first = moved_whole(producer, output, consumer, input)) {
@@ -243,7 +261,7 @@ class MapFusion {
     }
     if (!both) return {};
     if (consumer.has_rows() || producer.has_rows())
-      both->reduced = consumer.has_rows() ? consumer.reduced : producer.reduced;
+      both->reduced = producer.has_rows() ? producer.reduced : consumer.reduced;
     both->drop_outputs(
         [&](size_t i) { return i < producer.outputs.size() && is_private(producer.outputs[i].buffer, p, c); });
     if (!is_sound(*both)) return {};

@@ -167,18 +167,23 @@ void LoopNest::schedule() {
     }
   }
 
-  std::vector<bool> is_per_row = varies;
-  is_per_row.flip();
-  for (RowLoop& loop : loops) {
-    std::vector<TermId> roots;
-    for (const TermId id : loop.reductions)
-      roots.insert(roots.end(), graph[id].operands().begin(), graph[id].operands().end());
-    for (const size_t store : loop.stores) roots.push_back(graph.outputs[store]);
-    const std::vector<bool> needed = graph.reachable(roots, is_per_row);
-    for (TermId id = 0; id < graph.size(); ++id) {
-      if (needed[id] && varies[id]) loop.varying.push_back(id);
-    }
+  for (RowLoop& loop : loops) loop.varying = terms_of(loop);
+}
+
+std::vector<TermId> LoopNest::terms_of(const RowLoop& loop, TermId given) const {
+  std::vector<TermId> roots;
+  for (const TermId id : loop.reductions)
+    roots.insert(roots.end(), graph[id].operands().begin(), graph[id].operands().end());
+  for (const size_t store : loop.stores) roots.push_back(graph.outputs[store]);
+  std::vector<bool> is_known = varies;
+  is_known.flip();
+  if (given != no_term) is_known[given] = true;
+  const std::vector<bool> needed = graph.reachable(roots, is_known);
+  std::vector<TermId> ids;
+  for (TermId id = 0; id < graph.size(); ++id) {
+    if (needed[id] && varies[id]) ids.push_back(id);
   }
+  return ids;
 }
 
 }  // namespace reel::detail

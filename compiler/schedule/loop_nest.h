@@ -31,6 +31,8 @@ struct LoopNest {
     return outputs[output].is_fresh && varies[value] && stage[value] == 0 && !loops[0].reductions.empty();
   }
   [[nodiscard]] const Port& port_of(TermId input) const { return inputs[graph[input].detail]; }
+  /// The terms that a loop needs for each element, in order. Those that only `given` needs are left out.
+  [[nodiscard]] std::vector<TermId> terms_of(const RowLoop& loop, TermId given = no_term) const;
 
   Graph graph;
   std::vector<Port> inputs;

@@ -212,6 +212,23 @@ DEVICE_TEST("capture fuses float8's casts and scales into the maps around them")
   CHECK(std::ranges::none_of(program.nodes, only_casts_input));
 }
 
+DEVICE_TEST("capture casts the gradient of long rows of logits in the loss's kernel") {
+  constexpr int64_t classes = 16'400;
+  const nn::Linear head(16, classes, {.bias = false});
+  const Tensor x = randn({2, 136, 16}).requires_grad_();
+  const Tensor labels = randint(0, classes, {272});
+  const auto gradients = [&] {
+    const Autocast autocast(bfloat16, all_float8);
+    return with_gradients(cross_entropy(head(x).flatten(0, 1), labels), {x, head.weight}, full({}, 272.0));
+  };
+  const detail::Program program = replayed(gradients, 2e-2);
+  const auto casts_in_loss = [](const detail::Node& node) {
+    const auto has = [&](std::string_view op) { return std::ranges::count(node.ops, op) > 0; };
+    return has("cross_entropy_backward") && has("float8_cast");
+  };
+  CHECK(std::ranges::any_of(program.nodes, casts_in_loss));
+}
+
 #if REEL_WITH_CUDA
 TEST_CASE("float8's kernels compile, with or without a GPU") {
   using namespace detail;
