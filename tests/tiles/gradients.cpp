@@ -76,12 +76,12 @@ GPU_TEST("random programs: batch norm's sums ride on convolutions") {
 }
 
 DEVICE_TEST("random programs: batch norm's sums ride on a pool's gradient") {
-  for (unsigned seed = 0; REEL_WITH_CUDA && seed < (default_device().is_cuda() ? 8U : 2U); ++seed) {
+  for (unsigned seed = 0; REEL_WITH_CUDA && seed < (default_device().is_cuda() ? 12U : 2U); ++seed) {
     if (!is_mine(seed)) continue;
     Random random{std::mt19937(seed)};
     const int64_t channels = 8 * random.between(1, seed % 4 < 2 ? 12 : 80);
     const int64_t size = random.between(2, 3);
-    const int64_t stride = random.between(1, 3);
+    const int64_t stride = seed % 4 == 0 || seed > 7 ? 2 : random.between(1, 3);
     const Shape shape{(1 << 20) / (channels * 169) + 1, channels, random.between(13, 20), random.between(13, 20)};
     INFO("seed ", seed, ": ", fmt::format("{} {} {}", shape, size, stride));
     const DType dtype = default_device().is_cuda() ? std::array{bfloat16, float16, float32}[seed % 3] : float32;

@@ -9,8 +9,6 @@ using namespace reel::testing;
 
 namespace {
 
-Tensor pixels_of(const Tensor& images) { return images.permute({0, 2, 3, 1}).reshape({-1, images.size(1)}); }
-
 /// Without its factor and its ports.
 Depthwise problem_for(const Tensor& source, const Shape& target, int padding_down, int strip) {
   const int64_t items = target[0] * target[2] * ceil_div(target[3], strip);

@@ -11,6 +11,7 @@ inline constexpr DType dtype_for =
     sizeof(T) == 4 ? float32 : (detail::same_type<T, detail::BFloat16> ? bfloat16 : float16);
 
 inline Tensor exact(const Tensor& tensor) { return tensor.defined() ? tensor.to(float64) : tensor; }
+inline Tensor pixels_of(const Tensor& images) { return images.permute({0, 2, 3, 1}).reshape({-1, images.size(1)}); }
 
 /// An epilogue with a part of each kind: tanh(result) * gate + shift, and the sums of its columns.
 template <class T, int Width>

@@ -7,6 +7,7 @@
 // What has a form of its own for the host comes first.
 #include "reel/backend/cuda/terms.cuh"
 #include "reel/backend/portable/reduce.kernel.h"
+#include "reel/ops/pool/pool.kernel.h"
 #include "reel/runtime/argument.kernel.h"
 
 #define __CUDACC_RTC__
@@ -98,5 +99,6 @@ void multiply_fragments(float (&sums)[4], const uint32_t* upper, const uint32_t*
 #include "reel/ops/linear/cuda/few_rows.cuh"
 #include "reel/ops/linear/cuda/quantized_fragments.cuh"
 #include "reel/ops/linear/cuda/thin.cuh"
+#include "reel/ops/pool/cuda/unpool.cuh"
 
 #undef __CUDACC_RTC__

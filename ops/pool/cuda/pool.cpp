@@ -35,8 +35,8 @@ PlanPtr build(const Node& node) {
                    static_cast<int>(pool.pass)),
        definition_of(window) + store.definition()});
   return make_plan("nvrtc", 0, [=, shape = pool.shape(operands, lanes)](const Run& run) {
-    function.launch({ceil_div(items, 256), 256}, cuda::stream_of(run), shape, items, run.data[0], run.data[1],
-                    run.data[2], store.sides(run));
+    function.launch({.blocks = ceil_div(items, 256), .overlaps = true}, cuda::stream_of(run), shape, items, run.data[0],
+                    run.data[1], run.data[2], store.sides(run));
   });
 }
 
@@ -54,25 +54,53 @@ std::optional<cuda::Epilogue> summing_epilogue_for(const Node& node) {
   return cuda::Epilogue::of(node, 1, {.column_dim = 1, .width = static_cast<int>(16 / element_size(target.dtype()))});
 }
 
+/// Whether a thread's registers hold a patch with all its covers.
+bool takes_patches(const Node& node, const cuda::Epilogue& epilogue) {
+  constexpr int most_registers = 72;
+  const auto& pool = node.core_as<Pool>();
+  const auto is_small = [&](int d) { return pool.window.stride[d] == 2 && pool.window.size[d] <= 3; };
+  return pool.pass == PoolPass::max_backward && node.operands[2].dtype() == uint8 && is_small(1) && is_small(2) &&
+         epilogue.registers(4) <= most_registers;
+}
+
 PlanPtr build_with_sums(const Node& node) {
   const auto& pool = node.core_as<Pool>();
   const Uses operands = node.operands;
   const cuda::Epilogue epilogue = *summing_epilogue_for(node);
+  const Shape& target = operands[1].shape();
   const int64_t width = 16 / element_size(operands[1].dtype());
-  const int64_t channels = operands[1].shape()[1];
-  const ColumnBlocks blocks = ColumnBlocks::of(channels / width, operands[1].shape().numel() / channels,
-                                               int64_t{12} * cuda::properties().multiprocessors);
+  const bool has_patches = takes_patches(node, epilogue);
+  const int64_t down = ceil_div(target[2], has_patches ? pool.window.stride[1] : 1);
+  const int64_t across = ceil_div(target[3], has_patches ? pool.window.stride[2] : 1);
+  const ColumnBlocks blocks = ColumnBlocks::of(target[1] / width, target[0] * down * across,
+                                               (has_patches ? 2 : 12) * int64_t{cuda::properties().multiprocessors});
+  const cuda::Grid grid{.blocks = blocks.blocks_down(),
+                        .threads = ColumnBlocks::threads,
+                        .blocks_y = blocks.blocks_across(),
+                        .overlaps = true};
+  const auto plan_of = [&](auto launch) {
+    return epilogue.finish(make_plan("nvrtc", epilogue.workspace_bytes(grid.blocks), std::move(launch)), node,
+                           grid.blocks);
+  };
+  const PoolShape shape = pool.shape(operands, width);
+  if (has_patches) {
+    const cuda::Function<PoolShape, Extent, Extent, ColumnBlocks, const void*, const uint8_t*, StorePorts> function(
+        {"reel/ops/pool/cuda/unpool.cuh",
+         fmt::format("unpool_patches_with_sums<{}, Window, Epilogue>", cuda::type_name(operands[0].dtype())),
+         definition_of(pool.window) + epilogue.definition()});
+    return plan_of([=](const Run& run) {
+      function.launch(grid, cuda::stream_of(run), shape, extent_of(down), extent_of(across), blocks, run.data[0],
+                      run.at<const uint8_t>(2), epilogue.bind(run));
+    });
+  }
   const cuda::Function<PoolShape, ColumnBlocks, const void*, void*, StorePorts> function(
       {"reel/ops/pool/cuda/unpool.cuh",
        fmt::format("unpool_with_sums<{}, {}, {}, Window, Epilogue>", cuda::type_name(operands[0].dtype()),
                    cuda::type_name(operands[2].defined() ? operands[2].dtype() : uint8), static_cast<int>(pool.pass)),
        definition_of(pool.window) + epilogue.definition()});
-  const cuda::Grid grid{blocks.blocks_down(), ColumnBlocks::threads, blocks.blocks_across()};
-  PlanPtr plan = make_plan(
-      "nvrtc", epilogue.workspace_bytes(grid.blocks), [=, shape = pool.shape(operands, width)](const Run& run) {
-        function.launch(grid, cuda::stream_of(run), shape, blocks, run.data[0], run.data[2], epilogue.bind(run));
-      });
-  return epilogue.finish(std::move(plan), node, grid.blocks);
+  return plan_of([=](const Run& run) {
+    function.launch(grid, cuda::stream_of(run), shape, blocks, run.data[0], run.data[2], epilogue.bind(run));
+  });
 }
 
 const Register<Pool> summing_kernel({.name = "windows with sums",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "reel/backend/cuda/overlap.cuh"
 #include "reel/ops/pool/pool.kernel.h"
 #include "reel/ops/window/cuda/fused_store.cuh"
 
@@ -12,6 +13,7 @@ __global__ void pool(PoolShape shape, int64_t items, const T* __restrict__ sourc
   constexpr PoolWindow window = Window::value();
   constexpr auto pass = PoolPass(Pass);
   const Pooling<T, N, Int, Code> pooling(window, shape);
+  overlap_launch();
   const auto item = thread_number<Int>();
   if (item >= items) return;
   pooling.template compute<pass>(item, pooling.locate(pass, item), source, target, codes,
