@@ -44,6 +44,7 @@ struct BoundPlan {
   void* workspace;
   std::vector<size_t> dependencies;      ///< earlier ones in the same list
   std::vector<const void*> constants{};  ///< those of `data` that no plan in the list writes
+  bool is_background = false;            ///< it gives way to the others
 };
 
 struct ByteCopy {

@@ -8,6 +8,7 @@
 #include "reel/backend/cuda/exchange.cuh"
 #include "reel/backend/cuda/function.h"
 #include "reel/backend/cuda/graph_memsets.h"
+#include "reel/backend/cuda/graph_nodes.h"
 #include "reel/backend/cuda/overlap.h"
 #include "reel/runtime/per_thread.h"
 #include "reel/tensor/layout.h"
@@ -31,26 +32,29 @@ cudaStream_t capture_stream(Device device) {
   return stream;
 }
 
-/// Captures all nodes on one stream, whose capture dependencies are set before each node.
-void enqueue(const std::vector<BoundPlan>& nodes, Run run, LaunchOverlap& overlap) {
+/// Captures all nodes on one stream, whose capture dependencies are set before each node. Returns the launches of those
+/// that are background work.
+std::set<cudaGraphNode_t> enqueue(const std::vector<BoundPlan>& nodes, Run run, LaunchOverlap& overlap) {
   cudaStream_t stream = stream_of(run);
-  std::vector<std::vector<cudaGraphNode_t>> tails(nodes.size());
+  std::vector<GraphNodes> tails(nodes.size());
   const auto wait_for = [&](const std::vector<size_t>& earlier) {
-    std::vector<cudaGraphNode_t> all;
+    GraphNodes all;
     for (const size_t i : earlier) all.insert(all.end(), tails[i].begin(), tails[i].end());
     std::sort(all.begin(), all.end());
     all.erase(std::unique(all.begin(), all.end()), all.end());
     check(
         cudaStreamUpdateCaptureDependencies(stream, all.data(), nullptr, all.size(), cudaStreamSetCaptureDependencies),
         "ordering a graph");
+    return all;
   };
   std::set<size_t> unawaited;
+  std::set<cudaGraphNode_t> background;
   size_t last_root = 0;
   for (size_t i = 0; i < nodes.size(); ++i) {
     const BoundPlan& node = nodes[i];
     // Each further branch that starts a graph delays its launch, so the nodes that wait for nothing form one chain.
     const bool is_root = node.dependencies.empty();
-    wait_for(is_root && i > 0 ? std::vector{last_root} : node.dependencies);
+    const GraphNodes awaited = wait_for(is_root && i > 0 ? std::vector{last_root} : node.dependencies);
     if (is_root) last_root = i;
     run.data = node.data.data();
     run.arguments = node.arguments.data();
@@ -61,10 +65,24 @@ void enqueue(const std::vector<BoundPlan>& nodes, Run run, LaunchOverlap& overla
 
     const std::span<const cudaGraphNode_t> tail = capture_tail(stream, node.name);
     tails[i].assign(tail.begin(), tail.end());
+    for (GraphNodes own = node.is_background ? tails[i] : GraphNodes();
+         !own.empty() && !std::ranges::binary_search(awaited, own[0]); own = nodes_before(own[0]))
+      background.insert(own[0]);
     for (const size_t earlier : node.dependencies) unawaited.erase(earlier);
     unawaited.insert(i);
   }
   wait_for({unawaited.begin(), unawaited.end()});
+  return background;
+}
+
+/// The usual priority is the lowest, so all other kernels are raised.
+void prefer_all_but(const std::set<cudaGraphNode_t>& background, cudaGraph_t graph) {
+  cudaLaunchAttributeValue raised{};
+  raised.priority = -1;
+  for (cudaGraphNode_t kernel : nodes_of(graph, cudaGraphNodeTypeKernel)) {
+    if (!background.contains(kernel))
+      check(cudaGraphKernelNodeSetAttribute(kernel, cudaLaunchAttributePriority, &raised), "raising a priority");
+  }
 }
 
 class GraphPlan final : public Plan {
@@ -80,9 +98,10 @@ class GraphPlan final : public Plan {
 
     cudaGraph_t graph = nullptr;
     LaunchOverlap overlap;
+    std::set<cudaGraphNode_t> background;
     check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
     try {
-      enqueue(nodes_, run, overlap);
+      background = enqueue(nodes_, run, overlap);
     } catch (...) {
       if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
       cudaGetLastError();
@@ -92,7 +111,9 @@ class GraphPlan final : public Plan {
     const std::shared_ptr<CUgraph_st> owner(graph, cudaGraphDestroy);
     turn_memsets_into_kernels(graph);
     overlap.apply_to(graph);
-    check(cudaGraphInstantiate(&executable_, graph), "cudaGraphInstantiate");
+    if (!background.empty()) prefer_all_but(background, graph);
+    check(cudaGraphInstantiate(&executable_, graph, background.empty() ? 0 : cudaGraphInstantiateFlagUseNodePriority),
+          "cudaGraphInstantiate");
   }
 
   // A graph that is still running is freed when it ends.

@@ -1,24 +1,11 @@
 #include "reel/backend/cuda/graph_memsets.h"
 
-#include <vector>
-
 #include "reel/backend/cuda/function.h"
+#include "reel/backend/cuda/graph_nodes.h"
 #include "reel/tensor/layout.h"
 
 namespace reel::detail::cuda {
 namespace {
-
-using Nodes = std::vector<cudaGraphNode_t>;
-
-/// `query(nodes, count)` tells the count if `nodes` is null.
-template <class Query>
-Nodes listed(const Query& query) {
-  size_t count = 0;
-  check(query(nullptr, &count), "listing a graph's nodes");
-  Nodes nodes(count);
-  if (count > 0) check(query(nodes.data(), &count), "listing a graph's nodes");
-  return nodes;
-}
 
 /// The memset's value, repeated to fill four bytes.
 uint32_t pattern_of(const cudaMemsetParams& memset) {
@@ -31,15 +18,11 @@ void replace(cudaGraph_t graph, cudaGraphNode_t node) {
   check(cudaGraphMemsetNodeGetParams(node, &memset), "cudaGraphMemsetNodeGetParams");
   const auto bytes = static_cast<int64_t>(memset.width * memset.elementSize);
   if (memset.height != 1 || bytes == 0) return;
-  const Nodes before = listed(
-      [&](cudaGraphNode_t* to, size_t* count) { return cudaGraphNodeGetDependencies(node, to, nullptr, count); });
-  const Nodes after = listed(
-      [&](cudaGraphNode_t* to, size_t* count) { return cudaGraphNodeGetDependentNodes(node, to, nullptr, count); });
 
   const Function<void*, int64_t, uint32_t> set_bytes({"reel/backend/cuda/memset.cuh", "set_bytes"});
   const Grid grid{ceil_div(bytes, int64_t{16} * 256), 256};
-  cudaGraphNode_t kernel = set_bytes.add_to(graph, before, grid, memset.dst, bytes, pattern_of(memset));
-  for (const cudaGraphNode_t& next : after)
+  cudaGraphNode_t kernel = set_bytes.add_to(graph, nodes_before(node), grid, memset.dst, bytes, pattern_of(memset));
+  for (const cudaGraphNode_t& next : nodes_after(node))
     check(cudaGraphAddDependencies(graph, &kernel, &next, nullptr, 1), "cudaGraphAddDependencies");
   check(cudaGraphDestroyNode(node), "cudaGraphDestroyNode");
 }
@@ -47,12 +30,7 @@ void replace(cudaGraph_t graph, cudaGraphNode_t node) {
 }  // namespace
 
 void turn_memsets_into_kernels(cudaGraph_t graph) {
-  for (cudaGraphNode_t node :
-       listed([&](cudaGraphNode_t* to, size_t* count) { return cudaGraphGetNodes(graph, to, count); })) {
-    cudaGraphNodeType type{};
-    check(cudaGraphNodeGetType(node, &type), "cudaGraphNodeGetType");
-    if (type == cudaGraphNodeTypeMemset) replace(graph, node);
-  }
+  for (cudaGraphNode_t node : nodes_of(graph, cudaGraphNodeTypeMemset)) replace(graph, node);
 }
 
 }  // namespace reel::detail::cuda

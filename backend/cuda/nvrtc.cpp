@@ -175,7 +175,7 @@ void CompiledKernel::launch(const Grid& grid, cudaStream_t stream, void** argume
   if (!grid.cooperative &&
       launch_directly(reinterpret_cast<CUfunction>(handle_), blocks, grid.blocks_y, 1, grid.threads, grid.threads_y, 1,
                       static_cast<unsigned>(grid.shared_bytes), stream, arguments, nullptr) == CUDA_SUCCESS) {
-    if (grid.overlaps) LaunchOverlap::note_launch(stream);
+    if (grid.overlaps) LaunchOverlap::note_launch(stream, grid);
     return;
   }
   const dim3 all(blocks, grid.blocks_y);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "reel/backend/cuda/graph_nodes.h"
+
 namespace reel::detail::cuda {
 
 bool LaunchOverlap::may_read_early(const void* address) {
@@ -10,12 +12,15 @@ bool LaunchOverlap::may_read_early(const void* address) {
   return current_->has_early_reads_ = true;
 }
 
-void LaunchOverlap::note_launch(cudaStream_t stream) {
-  if (current_ != nullptr) current_->kernels_.insert(capture_tail(stream, "a kernel").front());
+void LaunchOverlap::note_launch(cudaStream_t stream, const Grid& grid) {
+  if (current_ == nullptr) return;
+  const int64_t threads = grid.blocks * grid.blocks_y * grid.threads * grid.threads_y;
+  current_->is_small_[capture_tail(stream, "a kernel").front()] =
+      grid.shared_bytes == 0 && threads <= int64_t{512} * properties().multiprocessors;
 }
 
 void LaunchOverlap::apply_to(cudaGraph_t graph) const {
-  if (!has_early_reads_ || properties().architecture < 90) return;
+  if (properties().architecture < 90) return;
   size_t count = 0;
   check(cudaGraphGetEdges(graph, nullptr, nullptr, nullptr, &count), "listing a graph's edges");
   if (count == 0) return;
@@ -28,10 +33,9 @@ void LaunchOverlap::apply_to(cudaGraph_t graph) const {
                                 .type = cudaGraphDependencyTypeProgrammatic,
                                 .reserved = {}};
   for (size_t i = 0; i < count; ++i) {
-    cudaGraphNodeType type{};
-    check(cudaGraphNodeGetType(from[i], &type), "cudaGraphNodeGetType");
-    if (type != cudaGraphNodeTypeKernel || !kernels_.contains(to[i]) || edges[i].type != cudaGraphDependencyTypeDefault)
-      continue;
+    const auto waiting = is_small_.find(to[i]);
+    if (waiting == is_small_.end() || !(waiting->second || has_early_reads_)) continue;
+    if (type_of(from[i]) != cudaGraphNodeTypeKernel || edges[i].type != cudaGraphDependencyTypeDefault) continue;
     check(cudaGraphRemoveDependencies(graph, &from[i], &to[i], &edges[i], 1), "cudaGraphRemoveDependencies");
     check(cudaGraphAddDependencies(graph, &from[i], &to[i], &early, 1), "cudaGraphAddDependencies");
   }

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <set>
+#include <map>
 #include <span>
 
+#include "reel/backend/cuda/nvrtc.h"
 #include "reel/backend/cuda/runtime.h"
 
 namespace reel::detail::cuda {
@@ -23,15 +24,15 @@ class LaunchOverlap {
   static bool may_read_early(const void* address);
 
   /// Call it right after launching a kernel that waits by itself.
-  static void note_launch(cudaStream_t stream);
-  /// Loosens the edges from other kernels to those, if any reads early. Else blocks that wait only take room from those
-  /// that work.
+  static void note_launch(cudaStream_t stream, const Grid& grid);
+  /// Loosens the edges from other kernels to those, if any reads early. Else it does that only for the small ones,
+  /// since blocks that wait take room from those that work.
   void apply_to(cudaGraph_t graph) const;
 
  private:
   static inline thread_local LaunchOverlap* current_ = nullptr;
   std::span<const void* const> constants_;
-  std::set<cudaGraphNode_t> kernels_;
+  std::map<cudaGraphNode_t, bool> is_small_;  ///< for each kernel that waits by itself
   bool has_early_reads_ = false;
 };
 
