@@ -138,6 +138,7 @@ bool FrozenCall::bind(std::span<const Tensor> arguments) {
     if (binding.storage != given.storage || binding.base != base || given.storage->deferral != nullptr ||
         base + externals_[external_of_[input.buffer]].bytes > given.storage->bytes)
       return false;
+    check_computed(given);
   }
   return inputs_.empty() || !replayer_->has_hazard(bindings_);
 }

@@ -246,6 +246,7 @@ PlanPtr Replayer::make_graph(const Bindings& bindings) const {
     if (step.is_host_work) continue;
     BoundPlan& bound =
         plans.emplace_back(BoundPlan{step.launch.primitive->name(), step.plan, {}, {}, workspace_of(i), {}});
+    bound.is_background = program_.nodes[i].is_background;
     std::vector<MemoryRange>& touched = ranges.emplace_back();
     for (const Use& use : step.launch.uses) {
       std::byte* const address = address_of(use);
@@ -329,6 +330,10 @@ void Replayer::run(Bindings& bindings) {
     run_graph(bindings);
   } else {
     for (size_t i = 0; i < steps_.size(); ++i) run_step(steps_[i], workspace_of(i), bindings);
+  }
+  for (const auto& [buffer, offset] : placement_.gradients.offsets) {
+    if (const auto completion = program_.buffers[buffer].completion)
+      bindings.buffers[buffer].storage->completion = completion;
   }
   for (size_t i = 0; i < mirrors_.size(); ++i)
     mirrors_[i]->version = bindings.buffers[refreshes_[i].launch.uses.front().buffer].storage->version;

@@ -46,6 +46,7 @@ struct AnyNorm : ClipRule {
 /// Its scalar is the norm. Gradients that are small enough already are not even read to the end.
 template <class Real>
 struct ScaleToNorm : ClipRule {
+  static constexpr bool scales = true;
   Real factor;
 
   void prepare(const RuleInput& input) { factor = static_cast<Real>(input.values[0] / (input.scalar + 1e-6)); }

@@ -109,6 +109,7 @@ Device common_device(const Primitive& primitive, Operands operands) {
 }  // namespace
 
 void check_computed(const Operand& operand) {
+  if (const auto complete = operand.storage->completion.load()) complete(*operand.storage);
   if (operand.storage->deferral == nullptr) return;
   fail("capture",
        "a tensor {} has no values: the captured step that made it has failed, or is still running on another thread",

@@ -43,7 +43,7 @@ struct Operand {
   }
 };
 
-/// Throws if its storage has a deferral.
+/// Runs its storage's completion, if there is one. Throws if it has a deferral.
 void check_computed(const Operand& operand);
 
 using Operands = std::span<const Operand>;

@@ -56,6 +56,8 @@ class Storage : public RefCounted {
 
   std::byte* data = nullptr;  ///< null while there is a deferral
   Deferral* deferral = nullptr;
+  /// Work that a captured step has left for the first use of the values. It clears this.
+  std::atomic<void (*)(Storage&)> completion = nullptr;
   int64_t bytes = 0;
   Device device;
   /// Someone else owns the memory, and may see or change it.

@@ -28,6 +28,10 @@ Strides strides_like(const Shape& shape, std::span<const Strides> models);
 
 /// Whether the strides agree on every dimension that is longer than 1.
 bool same_strides(const Shape& shape, const Strides& a, const Strides& b);
+/// Whether they differ at most in their offsets.
+inline bool same_arrangement(const Layout& a, const Layout& b) {
+  return a.dtype == b.dtype && a.shape == b.shape && same_strides(a.shape, a.strides, b.strides);
+}
 /// Whether the elements fill one run of memory, in any order of dimensions.
 bool is_dense(const Layout& layout);
 /// False only if no two elements share an address.

@@ -22,10 +22,6 @@ void transfer(const Tensor& target, const Tensor& source) {
   copy_into(target, staged);
 }
 
-bool same_arrangement(const Layout& a, const Layout& b) {
-  return a.dtype == b.dtype && a.shape == b.shape && same_strides(a.shape, a.strides, b.strides);
-}
-
 /// Converting and rearranging happen on the GPU's side.
 void copy_between_devices(const Tensor& target, const Tensor& source) {
   if (same_arrangement(layout_of(target), layout_of(source)) && is_dense(layout_of(target))) {

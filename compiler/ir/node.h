@@ -50,6 +50,8 @@ struct Node {
   int origin = -1;
   /// A hint: the kernel should take the rows from the last to the first, to find more of them in the cache.
   bool is_reversed = false;
+  /// A hint: no node waits for it soon, so in a graph it gives way to those beside it.
+  bool is_background = false;
   uint64_t id = 0;  ///< Nodes that share one, other than 0, differ only in their layouts and their core's attributes.
 
   static Node of(Region region, Device device, std::vector<const char*> ops, size_t ops_before_rows = 0);

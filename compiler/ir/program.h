@@ -22,6 +22,8 @@ struct Buffer {
   int64_t bytes = 0;
   /// Of an external one: others know its address, so it may change without a new version.
   bool is_volatile = false;
+  /// Of a gradient: what its storage needs after the run, before its values can be used.
+  void (*completion)(Storage&) = nullptr;
 };
 
 inline constexpr int no_node = -1;

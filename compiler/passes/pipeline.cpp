@@ -28,32 +28,34 @@ std::multimap<int, Pass>& rewrites() {
   return *all;
 }
 
-template <bool IsFused>
+template <int First, int End>
 void run_rewrites(Program& program) {
   for (const auto& [order, rewrite] : rewrites()) {
-    if ((order >= RegisterRewrite::after_fusion) != IsFused) continue;
+    if (order < First || order >= End) continue;
     rewrite.run(program);
     verify_if_asked(program, rewrite.name);
   }
 }
 
-constexpr Pass passes[] = {{"rename_overwritten", rename_overwritten},
-                           {"drop_dead_work", drop_dead_work, false},
-                           {"share_repeated_work", share_repeated_work},
-                           {"early rewrites", run_rewrites<false>},
-                           {"redirect_parts", redirect_parts},
-                           {"fuse_maps", fuse_maps},
-                           {"join_halves", join_halves},
-                           {"fuse_stores", fuse_stores},
-                           {"pack_masks", pack_masks},
-                           {"fuse_column_sums", fuse_column_sums},
-                           {"fuse_sums", fuse_sums},
-                           {"mirror_weights", mirror_weights},
-                           {"late rewrites", run_rewrites<true>},
-                           {"work_in_place", work_in_place},
-                           {"lower_peak_memory", lower_peak_memory},
-                           {"alternate_directions", alternate_directions},
-                           {"mark_fresh_outputs", mark_fresh_outputs}};
+constexpr Pass passes[] = {
+    {"rename_overwritten", rename_overwritten},
+    {"drop_dead_work", drop_dead_work, false},
+    {"share_repeated_work", share_repeated_work},
+    {"early rewrites", run_rewrites<0, RegisterRewrite::after_fusion>},
+    {"redirect_parts", redirect_parts},
+    {"fuse_maps", fuse_maps},
+    {"join_halves", join_halves},
+    {"fuse_stores", fuse_stores},
+    {"pack_masks", pack_masks},
+    {"fuse_column_sums", fuse_column_sums},
+    {"fuse_sums", fuse_sums},
+    {"mirror_weights", mirror_weights},
+    {"late rewrites", run_rewrites<RegisterRewrite::after_fusion, RegisterRewrite::after_ordering>},
+    {"work_in_place", work_in_place},
+    {"lower_peak_memory", lower_peak_memory},
+    {"alternate_directions", alternate_directions},
+    {"last rewrites", run_rewrites<RegisterRewrite::after_ordering, INT32_MAX>},
+    {"mark_fresh_outputs", mark_fresh_outputs}};
 
 std::atomic<bool> verifies = false;
 

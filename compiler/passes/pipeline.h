@@ -8,9 +8,11 @@ namespace reel::detail {
 void optimize(Program& program, bool fuses);
 
 /// An op family's algebra over its own primitives. A constant at namespace scope adds one. They run by rising
-/// `order`: those below `after_fusion` on the maps as they were traced, and the others once the stores are complete.
+/// `order`: those below `after_fusion` on the maps as they were traced, those below `after_ordering` once the stores
+/// are complete, and the others once the nodes have their final order.
 struct RegisterRewrite {
   static constexpr int after_fusion = 100;
+  static constexpr int after_ordering = 200;
 
   RegisterRewrite(int order, const char* name, void (*run)(Program&));
 };

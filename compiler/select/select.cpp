@@ -40,6 +40,7 @@ PlanPtr unfused(const Node& node) {
       staged.emplace_back(store.result, staged_bytes);
       staged_bytes += round_up(extent(result.layout) * element_size(source.dtype), 256);
     }
+    if (!is_staged && !store.keeps_result && store.region.is_copy()) continue;
     Region region = store.region;
     std::ranges::replace_if(region.inputs, [](const Port& port) { return port.kind == Port::Kind::result; }, source);
     for (Port& output : region.outputs) output.is_fresh = true;  // A store makes only one pass.

@@ -21,6 +21,7 @@ struct Float8Product final : PrimitiveOf<Float8Product>, Arithmetic {
 
   [[nodiscard]] const char* name() const override { return "float8_gemm"; }
   void describe(Key& key) const override { key << sums_roughly; }
+  void describe_for_passes(Key& key) const override { describe(key); }
   [[nodiscard]] Count arithmetic(Operands operands) const override {
     return {2.0 * static_cast<double>(operands[a].shape().numel()) * static_cast<double>(operands[b].shape()[0]),
             operands[a].dtype()};

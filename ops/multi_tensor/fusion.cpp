@@ -18,8 +18,8 @@ bool takes_rule(const Node& node) {
   if (!node.is<MultiTensorPrimitive>()) return false;
   const auto& step = node.core_as<MultiTensorPrimitive>();
   return step.rule->counts_steps && step.rule->narrow_streams > gradient_stream &&
-         (step.rule->written >> gradient_stream & 1U) == 0 && !node.operands[0].defined() &&
-         !node.operands[1].defined() && step.switches_of_group.size() < max_table_groups;
+         !step.rule->writes(gradient_stream) && !node.operands[0].defined() && !node.operands[1].defined() &&
+         step.switches_of_group.size() < max_table_groups;
 }
 
 /// Whether it only changes single tensors, all alike.
@@ -27,10 +27,6 @@ bool changes_elements(const Node& node) {
   if (!node.is<MultiTensorPrimitive>()) return false;
   const auto& change = node.core_as<MultiTensorPrimitive>();
   return change.operands_per_item() == 1 && !change.rule->reduces && change.switches_of_group.size() == 1;
-}
-
-bool is_same_view(const Layout& a, const Layout& b) {
-  return a.dtype == b.dtype && a.shape == b.shape && same_strides(a.shape, a.strides, b.strides);
 }
 
 /// The step in node `late`, with the rule of node `early`, if that changes just its gradients.
@@ -50,7 +46,7 @@ std::optional<Node> with_rule(const Program& program, const Accesses& accesses, 
   for (size_t i = first_item + gradient_stream; i < both.operands.size(); i += core->operands_per_item()) {
     Use& gradient = both.operands[i];
     const auto found = changed.extract({gradient.buffer, gradient.layout.offset});
-    if (!found || !is_same_view(*found.mapped(), gradient.layout)) return {};
+    if (!found || !same_arrangement(*found.mapped(), gradient.layout)) return {};
     gradient.access = Access::update;
   }
   if (!changed.empty()) return {};

@@ -97,8 +97,7 @@ void MultiTensor::add(std::initializer_list<std::reference_wrapper<const Tensor>
     batch.operands.push_back(in_order ? operand(stream, access) : operand(stage(stream, strides, written), access));
   };
   for (int s = 0; s < rule_.streams; ++s) {
-    add_stream(streams.begin()[s], s < rule_.narrow_streams ? model.dtype : math_dtype(model.dtype),
-               ((rule_.written >> s) & 1U) != 0);
+    add_stream(streams.begin()[s], s < rule_.narrow_streams ? model.dtype : math_dtype(model.dtype), rule_.writes(s));
   }
   if (rule_.counts_steps) batch.operands.push_back(updates(step));
   if (master.defined()) add_stream(master, float32, true);

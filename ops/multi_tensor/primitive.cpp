@@ -10,12 +10,43 @@ void MultiTensorPrimitive::describe(Key& key) const {
   key << rule << gradient_rule << accumulates << has_masters << group_of_item.size();
   for (const int32_t group : group_of_item) key << group;
   for (const uint32_t switches : switches_of_group) key << switches;
+  key << narrowed_items.size();
+  for (const int32_t item : narrowed_items) key << item;
+}
+
+Node part_of(const Node& whole, std::span<const size_t> items, bool continues) {
+  constexpr size_t first = MultiTensorPrimitive::first_item_operand;
+  const auto& given = whole.core_as<MultiTensorPrimitive>();
+  auto core = std::make_shared<MultiTensorPrimitive>(given);
+  core->group_of_item.clear();
+  core->narrowed_items.clear();
+  Node part{.core = core,
+            .operands = {whole.operands.begin(), whole.operands.begin() + first},
+            .numbers = whole.numbers,
+            .device = whole.device,
+            .ops = whole.ops,
+            .is_backward = whole.is_backward};
+  if (continues && given.rule->reduces) {
+    core->accumulates = true;
+    part.operands[1].access = Access::update;
+  }
+  for (const size_t item : items) {
+    const size_t slot = first + item * given.operands_per_item();
+    if (const auto store = std::ranges::find(whole.stores, slot, &Store::result); store != whole.stores.end())
+      part.stores.emplace_back(*store).result = part.operands.size();
+    if (std::ranges::count(given.narrowed_items, static_cast<int32_t>(item)) > 0)
+      core->narrowed_items.push_back(static_cast<int32_t>(core->group_of_item.size()));
+    core->group_of_item.push_back(given.group_of_item[item]);
+    std::ranges::copy(std::span(whole.operands).subspan(slot, given.operands_per_item()),
+                      std::back_inserter(part.operands));
+  }
+  return part;
 }
 
 bool stores_only_mirrors(const Node& node) {
   constexpr size_t first = MultiTensorPrimitive::first_item_operand;
   const auto& primitive = node.core_as<MultiTensorPrimitive>();
-  return (primitive.rule->written & 1U) != 0 && std::ranges::all_of(node.stores, [&](const Store& store) {
+  return primitive.rule->writes(0) && std::ranges::all_of(node.stores, [&](const Store& store) {
            const Port& mirror = store.target();
            return store.result >= first && (store.result - first) % primitive.operands_per_item() == 0 &&
                   store.region.is_copy() && mirror.is_mirror && is_half(mirror.dtype) && mirror.alignment() == 16 &&
@@ -40,11 +71,12 @@ Tables::Tables(const Node& node, int32_t chunk_size)
     header.chunks += static_cast<int32_t>(ceil_div(count, chunk_size));
     ++header.items;
     ends.push_back(header.chunks);
-    items.push_back({{}, nullptr, count, group, 0, nullptr});
+    items.push_back({{}, nullptr, count, group, false, false, nullptr});
   }
+  for (const int32_t item : primitive.narrowed_items) items[item].is_narrowed = true;
   for (const Store& store : node.stores) {
     const size_t item = (store.result - MultiTensorPrimitive::first_item_operand) / primitive.operands_per_item();
-    items[item].mirror_is_float16 = store.target().dtype == float16 ? 1 : 0;
+    items[item].mirror_is_float16 = store.target().dtype == float16;
     mirrors.emplace_back(item, store.target().buffer);
   }
   for (const uint32_t switches : primitive.switches_of_group) groups.push_back({{}, switches});

@@ -27,6 +27,8 @@ struct MultiTensorPrimitive final : PrimitiveOf<MultiTensorPrimitive> {
   /// A rule of one stream that changes the gradients first. Its scalar stands in the total's place, and the last group
   /// is its own.
   const RuleType* gradient_rule = nullptr;
+  /// Those whose gradient is a NarrowedGradient. The gradient rule must scale, and only sets their factors.
+  SmallVector<int32_t, 4> narrowed_items;
 
   [[nodiscard]] size_t operands_per_item() const {
     return static_cast<size_t>(rule->streams) + (rule->counts_steps ? 1 : 0) + (has_masters ? 1 : 0);
@@ -53,6 +55,9 @@ struct Tables {
   SmallVector<TableGroup, 2> groups;
   std::vector<std::pair<size_t, int>> mirrors;  ///< items, and the operands that mirror them
 };
+
+/// The node for those items alone. If it `continues` an earlier part, it adds to that one's total.
+Node part_of(const Node& whole, std::span<const size_t> items, bool continues = false);
 
 /// A Kernel::accepts_stores: each store must keep a half-precision mirror of a first stream that is float32.
 bool stores_only_mirrors(const Node& node);

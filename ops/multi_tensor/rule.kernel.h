@@ -45,6 +45,8 @@ struct Rule {
   /// operator() returns a term, which is 0 for zeros. The terms of all elements of all tensors go through `fold(a, b)`,
   /// whose identity is 0, and `finish(total so far, folded terms)` gives the launch's total.
   static constexpr bool reduces = false;
+  /// It multiplies all elements of its one stream by the same number.
+  static constexpr bool scales = false;
 
   /// Whether the prepared rule would change nothing.
   [[nodiscard]] bool idle() const { return false; }
@@ -79,14 +81,14 @@ struct TableItem {
   int64_t* step;
   int64_t count;
   int32_t group;
-  int32_t mirror_is_float16;  ///< or else bfloat16
+  bool mirror_is_float16;  ///< or else bfloat16
+  bool is_narrowed;        ///< its gradient is a NarrowedGradient, whose factor the launch writes
   /// If not null, the first stream in another type. The mirror of a float32 stream gets its new values, rounded. The
   /// master of a half type keeps them in float32.
   void* twin;
 
   [[nodiscard]] uint16_t mirrored(float value) const {
-    return mirror_is_float16 != 0 ? bits_as<uint16_t>(convert<Float16>(value))
-                                  : bits_as<uint16_t>(convert<BFloat16>(value));
+    return mirror_is_float16 ? bits_as<uint16_t>(convert<Float16>(value)) : bits_as<uint16_t>(convert<BFloat16>(value));
   }
 };
 

@@ -27,10 +27,13 @@ struct RuleType {
   int values;
   bool counts_steps;
   bool reduces;
+  bool scales;
   OnCpu in_float;
   OnCpu in_double;
   double (*fold)(const RuleInput& input, double a, double b);
   double (*finish)(const RuleInput& input, double earlier, double folded);
+
+  [[nodiscard]] bool writes(int stream) const { return (written >> stream & 1U) != 0; }
 };
 
 template <class R>
@@ -89,6 +92,7 @@ inline constexpr RuleType rule_type{
     R<float>::values,
     R<float>::counts_steps,
     R<float>::reduces,
+    R<float>::scales,
     rule_on_cpu<R<float>, float>(std::make_index_sequence<R<float>::streams>()),
     rule_on_cpu<R<double>, double>(std::make_index_sequence<R<float>::streams>()),
     [](const RuleInput& input, double a, double b) { return prepared_rule<R<double>>(input).fold(a, b); },

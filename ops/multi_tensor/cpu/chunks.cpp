@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "reel/compiler/select/kernel.h"
+#include "reel/ops/multi_tensor/narrowed.kernel.h"
 #include "reel/ops/multi_tensor/primitive.h"
 #include "reel/ops/multi_tensor/rounding.kernel.h"
 #include "reel/tensor/dispatch.h"
@@ -36,6 +37,10 @@ double run_chunk(const RuleType& rule, const RuleInput& input, const TableItem& 
     streams[s] = scratch[s];
     if (is_widened(s)) {
       std::copy_n(static_cast<const T*>(item.data[s]) + first, count, scratch[s]);
+    } else if (s == gradient_stream && item.is_narrowed) {
+      const NarrowedGradient gradient{item.data[s], item.count};
+      std::transform(gradient.values() + first, gradient.values() + first + count, scratch[s],
+                     [factor = gradient.factor()](float value) { return value * factor; });
     } else if (item.data[s] == nullptr) {
       std::fill_n(scratch[s], count, Real{0});
     } else {
@@ -52,7 +57,7 @@ double run_chunk(const RuleType& rule, const RuleInput& input, const TableItem& 
     if ((input.switches & rounds_stochastically) != 0) round_chunk<T>(scratch[0], count, input.step, index, first);
   }
   for (int s = 0; s < rule.streams; ++s) {
-    if (!is_widened(s) || ((rule.written >> s) & 1U) == 0) continue;
+    if (!is_widened(s) || !rule.writes(s)) continue;
     std::transform(scratch[s], scratch[s] + count, static_cast<T*>(item.data[s]) + first,
                    [](Real value) { return convert<T>(value); });
   }
@@ -70,6 +75,14 @@ void run_tables(const Tables& tables, ChunkRunner run_one) {
   const RuleType& rule = *tables.rule;
   const TableHeader& header = tables.header;
   const double scalar = header.scalar.read();
+  const auto change = [&](void* gradient, int64_t count, int64_t first) {
+    if (tables.gradient_rule == nullptr) return;
+    run_one(*tables.gradient_rule, tables.groups.back().input(1, header.total.read()),
+            {{gradient}, nullptr, count, 0, false, false, nullptr}, 0, first);
+  };
+  for (const TableItem& item : tables.items) {
+    if (item.is_narrowed) change(&(NarrowedGradient{item.data[gradient_stream], item.count}.factor() = 1), 1, 0);
+  }
   if (rule.counts_steps) {
     if (scalar != 0) return;
     for (const TableItem& item : tables.items) {
@@ -83,10 +96,7 @@ void run_tables(const Tables& tables, ChunkRunner run_one) {
       const RuleInput input =
           tables.groups[static_cast<size_t>(item.group)].input(item.step != nullptr ? *item.step : 1, scalar);
       const int64_t first = int64_t{chunk_size} * (chunk - (index > 0 ? tables.ends[index - 1] : 0));
-      if (tables.gradient_rule != nullptr) {
-        run_one(*tables.gradient_rule, tables.groups.back().input(1, header.total.read()),
-                {{item.data[gradient_stream]}, nullptr, item.count, 0, 0, nullptr}, static_cast<int>(index), first);
-      }
+      if (!item.is_narrowed) change(item.data[gradient_stream], item.count, first);
       const double folded = run_one(rule, input, item, static_cast<int>(index), first);
       if (rule.reduces) header.partials[chunk] = folded;
     }

@@ -59,10 +59,11 @@ PlanPtr build(const Node& node) {
 
   return make_plan("nvrtc", tables.workspace_bytes(), [tables, chunks, finish](const Run& run) {
     const Tables bound = tables.bound_to(run);
-    chunks.launch({bound.header.chunks, multi_tensor_threads}, cuda::stream_of(run), bound.header, {bound.ends.data()},
-                  {bound.items.data()}, {bound.groups.data()});
+    chunks.launch({.blocks = bound.header.chunks, .threads = multi_tensor_threads, .overlaps = true},
+                  cuda::stream_of(run), bound.header, {bound.ends.data()}, {bound.items.data()}, {bound.groups.data()});
     if (bound.rule->reduces)
-      finish.launch({1, multi_tensor_threads}, cuda::stream_of(run), bound.header, bound.groups[0]);
+      finish.launch({.threads = multi_tensor_threads, .overlaps = true}, cuda::stream_of(run), bound.header,
+                    bound.groups[0]);
   });
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "reel/backend/cuda/overlap.cuh"
 #include "reel/backend/cuda/signature.kernel.h"
+#include "reel/ops/multi_tensor/narrowed.kernel.h"
 #include "reel/ops/multi_tensor/rounding.kernel.h"
 #include "reel/ops/multi_tensor/rule.kernel.h"
 
@@ -12,6 +14,7 @@ template <class R, class T>
 struct Registers {
   static constexpr int width = 16 / sizeof(T);
   static constexpr bool is_half_parameter = is_half_type<T> && R::counts_steps && (R::written & 1U) != 0;
+  static constexpr bool may_be_narrowed = same_type<T, float> && R::counts_steps && R::streams > gradient_stream;
   using Real = Math<T>;
   template <class Stored>
   using Words = Array<uint4, sizeof(Stored) / sizeof(T)>;
@@ -78,6 +81,30 @@ struct Registers {
     for (int i = 0; i < width; ++i) x[i][0] = value_of_master<T>(x[i][0], parameter[i]);
   }
 
+  /// The bits stay as they are, since unpacking them would wait for the load.
+  template <bool Packed>
+  void load_narrowed(const TableItem& item, int64_t first, int count) {
+    const BFloat16* source = NarrowedGradient{item.data[gradient_stream], item.count}.values() + first;
+    uint2 words;
+    if constexpr (Packed) {
+      words = *reinterpret_cast<const uint2*>(source);
+    } else {
+      Array<uint16_t, width> elements;
+      REEL_UNROLL
+      for (int i = 0; i < width; ++i) elements.at[i] = i < count ? bits_as<uint16_t>(source[i]) : 0;
+      words = bits_as<uint2>(elements);
+    }
+    x[0][gradient_stream] = bits_as<float>(words.x);
+    x[1][gradient_stream] = bits_as<float>(words.y);
+  }
+
+  void widen_gradient(float factor) {
+    const Array<float, 2> words{x[0][gradient_stream], x[1][gradient_stream]};
+    REEL_UNROLL
+    for (int i = 0; i < width; ++i)
+      x[i][gradient_stream] = __fmul_rn(bits_as<Array<BFloat16, width>>(words).at[i], factor);
+  }
+
   void round(const RoundingNoise& noise) {
     static_assert(width == RoundingNoise::elements);
     REEL_UNROLL
@@ -88,6 +115,12 @@ struct Registers {
   void transfer_all(const TableItem& item, int64_t first, int count) {
     REEL_UNROLL
     for (int s = 0; s < R::streams; ++s) {
+      if constexpr (may_be_narrowed && !Store) {
+        if (s == gradient_stream && item.is_narrowed) {
+          load_narrowed<Packed>(item, first, count);
+          continue;
+        }
+      }
       if (s < R::narrow_streams) {
         Store ? store<T, Packed>(s, item.data[s], first, count) : load<T, Packed>(s, item.data[s], first, count);
       } else {
@@ -190,8 +223,16 @@ __forceinline__ void run_chunk(const TableHeader& header, const int32_t* ends, c
         R::counts_steps && scalar == 0 && item.step != nullptr ? advance_step(item.step, ends[index] - first_chunk) : 1;
     prepared.prepare(groups[item.group].input(step, scalar));
   }
-  if constexpr (changes_gradient) {
-    if (threadIdx.x == 32) of_gradient.prepare(groups[header.last_group].input(1, header.total.read()));
+  __shared__ float narrowed_factor;
+  if (threadIdx.x == 32) {
+    Math<T> factor[] = {1};
+    if constexpr (changes_gradient) {
+      of_gradient.prepare(groups[header.last_group].input(1, header.total.read()));
+      if (!of_gradient.idle()) of_gradient(factor);
+    }
+    narrowed_factor = static_cast<float>(factor[0]);
+    if (item.is_narrowed && chunk == first_chunk)
+      NarrowedGradient{item.data[gradient_stream], item.count}.factor() = narrowed_factor;
   }
   __syncthreads();
   const R rule = prepared;
@@ -199,8 +240,11 @@ __forceinline__ void run_chunk(const TableHeader& header, const int32_t* ends, c
 
   Math<T> folded = 0;
   while (true) {
+    if constexpr (Registers<R, T>::may_be_narrowed) {
+      if (item.is_narrowed) registers.widen_gradient(narrowed_factor);
+    }
     if constexpr (changes_gradient) {
-      if (!of_gradient.idle()) registers.change_gradient(of_gradient, item, first, aligned);
+      if (!item.is_narrowed && !of_gradient.idle()) registers.change_gradient(of_gradient, item, first, aligned);
     }
     REEL_UNROLL
     for (int i = 0; i < width; ++i) {
@@ -229,12 +273,14 @@ __global__ void __launch_bounds__(multi_tensor_threads)
     run_chunks(const __grid_constant__ TableHeader header, const __grid_constant__ Array<int32_t, Items> ends,
                const __grid_constant__ Array<TableItem, Items> items,
                const __grid_constant__ Array<TableGroup, Groups> groups) {
+  overlap_launch();
   run_chunk<R, GradientRule, T>(header, ends.at, items.at, groups.at);
 }
 
 /// One block folds the chunks' partial results, always in the same order.
 template <class R>
 __global__ void finish(const TableHeader header, const TableGroup group) {
+  overlap_launch();
   R rule;
   rule.prepare(group.input(1, header.scalar.read()));
   double folded = 0;
