@@ -2,22 +2,24 @@
 
 #include "reel/backend/portable/math.kernel.h"
 
-// The terms that generated code computes in another way than the portable functions do.
-#ifdef __CUDACC_RTC__
+// The terms that generated code computes in another way than the portable functions do. The tests' emulators get plain
+// forms of the instructions.
 namespace reel::detail {
 
 /// Two floats rounded to a half type. The instruction for a pair has four times the throughput of that for one.
 template <class T>
 uint32_t rounded_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
   uint32_t pair;
-  if constexpr (__CUDA_ARCH__ < 800) {
-    pair = T(low).bits | uint32_t{T(high).bits} << 16;
-  } else if constexpr (same_type<T, BFloat16>) {
+  if constexpr (same_type<T, BFloat16>) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   } else {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   }
   return pair;
+#else
+  return T(low).bits | uint32_t{T(high).bits} << 16;
+#endif
 }
 
 /// `value` as it would be after being stored as a Via.
@@ -32,20 +34,29 @@ Result rounded_as(T value) {
   }
 }
 
-/// Two instructions in place of eight, with a relative error of about |x| / 2^24. Subnormal results become 0.
-inline float rough_exp(float x) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504F));
-  return result;
+/// Subnormal results become 0.
+inline float rough_exp2(float power) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+  return power;
+#else
+  return math::pow(2.0F, power);
+#endif
 }
+
+/// Two instructions in place of eight, with a relative error of about |x| / 2^24.
+inline float rough_exp(float x) { return rough_exp2(x * 1.44269504F); }
 
 /// The reciprocal is within one unit in the last place. An exact division would make SiLU bound by arithmetic.
 template <bool IsRough>
 float quick_sigmoid(float x) {
-  float result;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1 + (IsRough ? rough_exp(-x) : math::exp(-x))));
-  return result;
+  float value = 1 + (IsRough ? rough_exp(-x) : math::exp(-x));
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+#else
+  return 1 / value;
+#endif
 }
 
 }  // namespace reel::detail
-#endif

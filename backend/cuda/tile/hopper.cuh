@@ -32,11 +32,7 @@ struct Hopper {
   static void pass_turn(int to_group) { asm volatile("bar.arrive %0, 256;" ::"r"(1 + to_group) : "memory"); }
   /// The value of the thread whose lane differs in those bits.
   static float exchange(float value, int bits) { return __shfl_xor_sync(~0U, value, bits); }
-  static float exp2(float power) {
-    float value;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(power));
-    return value;
-  }
+  static float exp2(float power) { return rough_exp2(power); }
   static float log2(float value) { return __log2f(value); }
   static float reciprocal(float value) { return __fdividef(1, value); }
   /// It passes over a NaN.
