@@ -141,11 +141,12 @@ int Epilogue::registers(int sides) const {
 
 int Epilogue::instructions() const {
   constexpr int of_function = 8;
+  constexpr int of_random_bits = 20;
   const std::vector<bool> varies = varying_terms();
   int count = sums() + static_cast<int>(elements_.outputs.size());
   for (TermId id = 0; id < elements_.graph.size(); ++id) {
     const Op op = elements_.graph[id].op;
-    if (varies[id]) count += typing_of(op) == Typing::real ? of_function : 1;
+    if (varies[id]) count += op == Op::random_bits ? of_random_bits : (typing_of(op) == Typing::real ? of_function : 1);
   }
   return count;
 }
@@ -185,9 +186,12 @@ std::string Epilogue::input_value(size_t i) const {
   if (input.kind == Port::Kind::number)
     return fmt::format("{}(ports.at[{}].number.{}())", type, i, is_floating_point(input.dtype) ? "real" : "integer");
   if (input.kind == Port::Kind::position) {
-    return fmt::format("{}(column + v) * int64_t({})",
-                       walks_[i].row_stride != 0 ? fmt::format("row * ports.at[{}].row_stride + ", i) : "",
-                       walks_[i].column_stride);
+    const auto [row_stride, column_stride] = walks_[i];
+    // Told that the low bits are clear, the compiler computes one Philox block for four elements.
+    const bool is_round = column_stride == 1 && row_stride % calls_.width == 0;
+    return fmt::format("((({}column * int64_t({})) & -int64_t({})) + v * int64_t({}))",
+                       row_stride != 0 ? fmt::format("row * ports.at[{}].row_stride + ", i) : "", column_stride,
+                       is_round ? calls_.width : 1, column_stride);
   }
   return fmt::format("convert<{}>({}x{}.get({}))", type, is_side(i) ? "sides." : "", i,
                      walks_[i].column_stride != 0 ? "v" : "0");

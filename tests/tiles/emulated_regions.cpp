@@ -120,6 +120,11 @@ extern "C" const auto hosted = testing::HostedEpilogue::of<Epilogue>();
     return {port_for(values, kind == 1 ? "{0, 1}" : (kind == 2 ? "{1, 0}" : "")), values.to(float64)};
   }
 
+  [[nodiscard]] Expression position() const {
+    return {fmt::format("mul(cast:float32(position{{{}, 1}}), 0.0001220703125:float32)", result_.size(1)),
+            arange(result_.numel()).to(float64).view(result_.shape()) / 8192};
+  }
+
   Expression combined(const Expression& a, const Expression& b) {
     constexpr const char* names[] = {"add", "sub", "mul"};
     const int64_t op = pick(3);
@@ -130,7 +135,7 @@ extern "C" const auto hosted = testing::HostedEpilogue::of<Epilogue>();
   Expression expression(int depth, DType dtype) {
     if (depth == 0) return input(dtype);
     const Expression inner = expression(depth - 1, dtype);
-    switch (pick(6)) {
+    switch (pick(7)) {
       case 0:
         return {"relu(" + inner.text + ")", inner.values.relu()};
       case 1:
@@ -139,6 +144,8 @@ extern "C" const auto hosted = testing::HostedEpilogue::of<Epilogue>();
         return {"tanh(" + inner.text + ")", inner.values.tanh()};
       case 3:
         return {"where(le(result, 2:float32), 0:float32, " + inner.text + ")", where(result_ <= 2, 0.0, inner.values)};
+      case 4:
+        return combined(inner, position());
       default:
         return combined(inner, input(dtype));
     }

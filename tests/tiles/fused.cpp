@@ -96,6 +96,22 @@ GPU_TEST("random programs: deep products store one tile during the next") {
   }
 }
 
+GPU_TEST("dropout in a product's store draws what it draws alone") {
+  if (gpu::properties().major != 9) return;
+  const Tensor x = scaled_noise({1100, 64}, bfloat16);
+  const Tensor weight = scaled_noise({264, 64}, bfloat16, 64);
+  const auto body = [&] { return dropout(linear(x, weight)); };
+  const detail::PreferredKernel preferred("tiles");
+  auto step = capture(body);
+  for (int call = 0; call < 4; ++call) {
+    manual_seed(call);
+    const Tensor want = body();
+    manual_seed(call);
+    CHECK_CLOSE(step(), want, 1e-2);
+  }
+  CHECK(preferred.choices > 0);
+}
+
 TEST_CASE("deep products compile") {
   const char* text = R"(
     gemm(write %y:bfloat16[512, 512], read %x:bfloat16[512, 2048], read %w:bfloat16[2048, 512], none, none)
