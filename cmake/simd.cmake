@@ -24,4 +24,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
       set_source_files_properties(${copy} PROPERTIES COMPILE_OPTIONS "${simd_options};${${isa}_options}")
     endforeach()
   endforeach()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # Else a strip's exponentials follow each other, and the processor sees too few at once to hide their latency.
+    set_property(SOURCE ${PROJECT_BINARY_DIR}/avx2/backend/cpu/chains.simd.cpp APPEND PROPERTY COMPILE_OPTIONS
+                 -fschedule-insns -fsched-pressure)
+  endif()
 endif()

@@ -77,7 +77,12 @@ struct Link {
   };
 
   struct Operand {
-    enum class Place : uint8_t { block, uniform, stash };
+    enum class Place : uint8_t {
+      block,
+      uniform,
+      stash,
+      periodic,  ///< a block that repeats itself, so that only its start need be in the cache
+    };
 
     Place place = Place::block;
     int number = no_value;  ///< among the `values`, or the slot of the stash
@@ -90,14 +95,20 @@ struct Link {
   int skipped = 0;
   BlockFunction function = nullptr;
   IdiomLoop idiom = nullptr;  ///< of the chain that starts here
+  int period = 0;             ///< of that chain's periodic operands: no less than a strip
+  bool fetches = true;
 };
 
-/// If there is a `lookahead`, it takes a step before each link on a full strip.
+/// If there is a `lookahead`, it takes a step on a full strip before each link that `fetches`.
 using ChainFunction = void (*)(std::span<const Link> links, std::byte* const* values, int64_t count,
                                Lookahead* lookahead);
 
 /// For float32 or float64. A chain that `is_single` always has one element.
 template <Isa isa>
 ChainFunction chain_function(DType type, bool is_single);
+
+/// In float32.
+template <Isa isa>
+int64_t longest_strip_elements();
 
 }  // namespace reel::detail::cpu

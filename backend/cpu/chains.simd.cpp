@@ -3,15 +3,13 @@
 #include "reel/backend/cpu/row_sum.h"
 #include "reel/backend/cpu/simd_math.h"
 
-/// For a lambda that touches the strip, which has to stay in registers.
-#define REEL_INLINED __attribute__((always_inline))
-
 namespace reel::detail::cpu {
 namespace {
 
 using Place = Link::Operand::Place;
 
-constexpr int longest_strip = vector_registers / 2;
+/// Choosing a link takes as long as a dozen 256-bit operations, so those strips have all the registers that they can.
+constexpr int longest_strip = vector_bytes == 32 ? 12 : vector_registers / 2;
 static_assert(longest_strip * lanes<float> <= most_strip_elements);
 
 /// How a strip meets memory.
@@ -33,10 +31,13 @@ class Strip {
     V strip[vectors] = {};
     constexpr int64_t length = vectors * lanes<T>;
     Lookahead::Range fetching = lookahead != nullptr ? lookahead->pause() : Lookahead::Range{};
+    const int64_t period = links[0].period;
+    int64_t phase = period > 0 ? start % period : 0;
     for (; start + (span == Span::whole ? length : 1) <= end; start += length) {
-      const Strip here{values, stash, start, end - start};
+      const Strip here{values, stash, start, phase, end - start};
+      phase += phase + length < period ? length : length - period;
       for (auto link = links.begin(); link != links.end(); ++link) {
-        if (vectors == longest_strip && fetching.begin < fetching.end) lookahead->step(fetching);
+        if (vectors == longest_strip && link->fetches && fetching.begin < fetching.end) lookahead->step(fetching);
         here.follow(link, strip);
       }
     }
@@ -49,10 +50,11 @@ class Strip {
   using Flags = Mask<V>;
   using Flag = int32_t;  ///< in a block
 
-  Strip(std::byte* const* values, V* stash, int64_t start, int64_t left)
+  Strip(std::byte* const* values, V* stash, int64_t start, int64_t phase, int64_t left)
       : values_(values),
         stash_(stash),
         start_(start),
+        phase_(phase),
         left_(left),
         count_(span == Span::whole ? lanes<T> : std::min<int64_t>(left, lanes<T>)) {}
 
@@ -68,8 +70,9 @@ class Strip {
   /// Of this strip's first element.
   template <class E>
   [[nodiscard, gnu::always_inline]] E* address(Link::Operand operand) const {
-    return operand.place == Place::stash ? reinterpret_cast<E*>(stash_ + operand.number * vectors)
-                                         : reinterpret_cast<E*>(values_[operand.number]) + start_;
+    return operand.place == Place::stash
+               ? reinterpret_cast<E*>(stash_ + operand.number * vectors)
+               : reinterpret_cast<E*>(values_[operand.number]) + (operand.place == Place::periodic ? phase_ : start_);
   }
 
   template <class E>
@@ -259,6 +262,7 @@ class Strip {
   std::byte* const* values_;
   V* stash_;
   int64_t start_;
+  int64_t phase_;  ///< the same place within the period
   int64_t left_;   ///< the elements from there to the end of the tile
   int64_t count_;  ///< those in each vector
 };
@@ -286,6 +290,12 @@ ChainFunction chain_function(DType type, bool is_single) {
   return type == float32 ? run_chain<float> : run_chain<double>;
 }
 
+template <Isa isa>
+int64_t longest_strip_elements() {
+  return int64_t{longest_strip} * lanes<float>;
+}
+
 template ChainFunction chain_function<this_isa>(DType, bool);
+template int64_t longest_strip_elements<this_isa>();
 
 }  // namespace reel::detail::cpu

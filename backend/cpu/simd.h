@@ -26,6 +26,8 @@
 
 /// Before a loop with few turns over an array that has to stay in registers.
 #define REEL_UNROLLED _Pragma("GCC unroll 16")
+/// For a lambda that touches such an array.
+#define REEL_INLINED __attribute__((always_inline))
 
 // The compiler's vector types at the width of this file's instruction set, and what their operators lack. Only
 // *.simd.cpp files include this.
@@ -168,6 +170,16 @@ template <class T, class Body>
   int64_t first = 0;
   for (; first + lanes<T> <= size; first += lanes<T>) body(first, std::integral_constant<int64_t, lanes<T>>());
   if (first < size) body(first, size - first);
+}
+
+/// Calls `body(row, vector)` for each register of a tile.
+template <int rows, int vectors, class Body>
+[[gnu::always_inline]] inline void for_each_register(const Body& body) {
+  REEL_UNROLLED
+  for (int r = 0; r < rows; ++r) {
+    REEL_UNROLLED
+    for (int v = 0; v < vectors; ++v) body(r, v);
+  }
 }
 
 /// A product that the compiler does not fuse with a later sum.

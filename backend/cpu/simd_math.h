@@ -148,7 +148,9 @@ template <class V>
 
 template <class V>
 [[gnu::always_inline]] inline V sigmoid(V x) {
-  return 1 / (1 + exp(-x));
+  // Beside 1, a power below e^-40 is lost. The other bound has the exponent of infinity, which gives 0.
+  const Exponential<V> e(at_most(-at_most(x, 40), holds_floats<V> ? 89 : 710));
+  return 1 / ((1 + e.fraction) * e.two_to(e.exponent) + 1);
 }
 
 #if REEL_VECTOR_BYTES == 64

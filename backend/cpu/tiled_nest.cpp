@@ -386,6 +386,31 @@ void keep_repeated_loads(TiledNest& tiled) {
   }
 }
 
+/// A value for each column, such as a norm's scale, fills a block with equal rows. Several of those would crowd the
+/// first-level cache, so chains keep to the first rows.
+void find_periodic_operands(TiledNest& tiled) {
+  if (tiled.row_dim == no_dim || tiled.counts[tiled.column_dim] != 1) return;
+  constexpr int64_t line_elements = 16;
+  const int64_t period =
+      round_up(REEL_FOR_THIS_CPU(longest_strip_elements)(), std::lcm(tiled.steps[tiled.column_dim], line_elements));
+  if (period >= tiled.tile_capacity) return;
+  const auto has_equal_rows = [&](const Instruction& value) {
+    if (value.kind == Kind::repeat) return value.strides.row == 0 && value.extent == Extent::tile;
+    return value.kept != not_kept;
+  };
+  for (Instruction& instruction : tiled.instructions) {
+    for (Link& link : instruction.links) {
+      for (Link::Operand& operand : link.operands) {
+        using enum Link::Operand::Place;
+        if (operand.place != block || operand.number == no_value || !has_equal_rows(tiled.instructions[operand.number]))
+          continue;
+        operand.place = periodic;
+        instruction.links[0].period = static_cast<int>(period);
+      }
+    }
+  }
+}
+
 /// Whether the elements of that extent always lie in the port's memory as they would in a block.
 bool is_one_run(const TiledNest& tiled, const Port& port, Extent extent) {
   if (extent == Extent::uniform) return true;
@@ -447,6 +472,18 @@ void assign_blocks(TiledNest& tiled) {
   }
 }
 
+/// Long chains would fetch all of the next tile in their first strips, and stall. So only some links take a step.
+void spread_fetching(TiledNest& tiled, int64_t steps) {
+  std::vector<Link*> links;
+  for (Instruction& instruction : tiled.instructions) {
+    if (tiled.capacity(instruction.extent) != tiled.tile_capacity) continue;
+    for (Link& link : instruction.links) links.push_back(&link);
+  }
+  const int64_t strips = std::max<int64_t>(tiled.tile_capacity / REEL_FOR_THIS_CPU(longest_strip_elements)(), 1);
+  const int64_t per_strip = ceil_div(steps, strips);
+  for (int64_t i = 0; i < std::ssize(links); ++i) links[i]->fetches = i * per_strip % std::ssize(links) < per_strip;
+}
+
 /// Shares the fetching of the next tile's memory among the instructions that compute on this one.
 void plan_lookahead(TiledNest& tiled) {
   const LoopNest& nest = tiled.nest;
@@ -481,6 +518,7 @@ void plan_lookahead(TiledNest& tiled) {
     instruction.next_tile = tiled.steps[advancing] * port.strides[advancing] * element_size(port.dtype);
     bytes += instruction.next_tile != 0 ? tiled.tile_capacity * element_size(port.dtype) : 0;
   }
+  spread_fetching(tiled, ceil_div(bytes, Lookahead::step_bytes));
   // What the chains do not fetch between their links is fetched between instructions.
   const int64_t left = ceil_div(bytes, Lookahead::step_bytes) - links * (tiled.tile_capacity / most_strip_elements);
   for (Instruction& instruction : tiled.instructions)
@@ -522,6 +560,7 @@ TiledNest::TiledNest(LoopNest arranged) : nest(std::move(arranged)), steps(nest.
   form_chains(*this);
   choose_destinations(*this);
   keep_repeated_loads(*this);
+  find_periodic_operands(*this);
   find_direct_accesses(*this);
   assign_blocks(*this);
   plan_lookahead(*this);

@@ -73,6 +73,21 @@ void check_accuracy() {
   }
 }
 
+template <class T>
+void check_sigmoid(DType dtype) {
+  const std::vector<T> x = arguments<T>();
+  const std::vector<T> y = sigmoid(tensor(x, {.dtype = dtype})).template to_vector<T>();
+  constexpr T least = std::numeric_limits<T>::min();
+  int wrong = 0;
+  for (size_t i = 0; i < x.size(); ++i) {
+    const long double exact = 1 / (1 + expl(-x[i]));
+    const bool is_right = exact < least ? y[i] >= 0 && y[i] <= least : ulps_between(y[i], exact) <= 3;
+    wrong += is_right ? 0 : 1;
+  }
+  CHECK(wrong == 0);
+  CHECK(equal(sigmoid(tensor({-INFINITY, INFINITY}, {.dtype = dtype})), tensor({0.0, 1.0}, {.dtype = dtype})));
+}
+
 template <class Half>
 void check_conversions(DType dtype) {
   // Every half number, and the float32 numbers on and around the ties between it and the next.
@@ -97,6 +112,11 @@ void check_conversions(DType dtype) {
 TEST_CASE("vector functions keep their bounds over the whole range") {
   check_accuracy<float>();
   check_accuracy<double>();
+}
+
+TEST_CASE("sigmoid keeps its bound wherever the result is a normal number") {
+  check_sigmoid<float>(float32);
+  check_sigmoid<double>(float64);
 }
 
 TEST_CASE("a function's result does not depend on the element's place") {

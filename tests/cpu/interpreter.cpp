@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "capture/replays.h"
 #include "reel/compiler/expr/formula.h"
 #include "reel/ops/activation/activation.h"
 #include "reel/ops/creation/creation.h"
@@ -191,6 +192,21 @@ TEST_CASE("transposing copies are exact at any size") {
         want.push_back(static_cast<double>(source));
       }
       CHECK_VALUES(arange(shape.numel()).to(dtype).view(shape).t().contiguous(), want, 0);
+    }
+  }
+}
+
+TEST_CASE("a long chain with a value for each column gives the bits of its ops") {
+  for (const DType dtype : {float32, float64}) {
+    for (const int64_t columns : {3, 24, 37, 96, 240}) {
+      INFO(fmt::format("{} columns of {}", columns, dtype));
+      const Tensor x = randn({2, 301, columns}, {.dtype = dtype});
+      const Tensor scale = randn({columns}, {.dtype = dtype});
+      const Tensor shift = randn({2, 1, columns}, {.dtype = dtype});
+      const Tensor is_kept = rand({columns}) > 0.3;
+      (void)testing::replayed([&] { return testing::Results{where(is_kept, sigmoid(x * scale + shift) * x, scale)}; },
+                              0);
+      (void)testing::replayed([&] { return testing::Results{((x - shift) * scale).abs().amax(1)}; }, 0);
     }
   }
 }
