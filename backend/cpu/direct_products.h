@@ -1,6 +1,7 @@
 #pragma once
 
 #include "reel/backend/cpu/isa.h"
+#include "reel/backend/cpu/lookahead.h"
 #include "reel/tensor/dtype.h"
 
 // Products in float32 whose right factor may be of a half type. They stay on the calling thread, and an element's sum
@@ -23,6 +24,9 @@ struct DirectProduct {
   float alpha = 1;
   float beta = 0;
   const float* bias = nullptr;
+  /// If there is one, multiply_by_rows advances it by `fetch_rate` bytes for each element of c.
+  Lookahead* lookahead = nullptr;
+  float fetch_rate = 0;
 };
 
 /// For few rows, or a b that is in the cache: it is read where it lies. Its rows are contiguous.
@@ -34,7 +38,7 @@ template <Isa isa>
 void multiply_by_columns(const DirectProduct& product);
 
 /// For many rows: b is copied, a block at a time, into panels that are as wide as a tile of registers. One of a's
-/// strides is 1, k is not 0, and c should fit in the second-level cache.
+/// strides is 1, k is not 0, and c should fit in the cache.
 template <Isa isa>
 void multiply_in_panels(const DirectProduct& product, bool b_has_contiguous_columns);
 

@@ -41,7 +41,7 @@ class Scratch {
 
  private:
   static constexpr size_t line = 64;
-  static constexpr size_t largest_kept = 4 << 20;
+  static constexpr size_t largest_kept = 8 << 20;
 
   ScratchStack& stack_ = per_thread<ScratchStack>();
   T* data_;

@@ -68,7 +68,7 @@ struct FewRows : FloatProduct {
 };
 
 bool accepts(const Node& node) {
-  return FloatProduct::takes(node) && has_few_rows(node) && !cpu::is_batch_of_tiny(node);
+  return FloatProduct::takes(node) && has_few_rows(node) && !is_deep(node) && !cpu::is_batch_of_tiny(node);
 }
 
 PlanPtr build(const Node& node) { return make_plan("cpu", 0, FewRows(node, node.uses())); }

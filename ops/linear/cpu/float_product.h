@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "reel/backend/cpu/direct_products.h"
 #include "reel/backend/cpu/tile_store.h"
 #include "reel/ops/linear/primitive.h"
@@ -8,6 +10,16 @@ namespace reel::detail {
 
 /// With more rows, it pays to pack the right factor.
 inline bool has_few_rows(const Node& product) { return product.operands[MatrixProduct::out].shape().end()[-2] <= 16; }
+
+/// A small result of very many terms, with factors that lie as they do in the gradient of a narrow layer's weight.
+/// With only 128-bit vectors, OpenBLAS keeps those.
+inline bool is_deep(const Node& product) {
+  if (cpu::chosen_isa() == cpu::Isa::baseline) return false;
+  const ProductShape shape(product.operands);
+  const int64_t longer = std::max(shape.m, shape.n);
+  return shape.batch == 1 && shape.a.transposed && !shape.b.transposed && shape.n >= 8 && longer < 256 &&
+         shape.k >= std::max<int64_t>(8 * longer, 1024);
+}
 
 /// A MatrixProduct in float32, as the CPU's own kernels take it.
 struct FloatProduct {

@@ -1,5 +1,5 @@
-// A product with many rows, in tiles of the result that stay in the second-level cache. A tile goes through its store
-// at once, so a result that only the store reads never reaches memory.
+// A product with many rows, in tiles of the result that stay in the cache. A tile goes through its store at once, so a
+// result that only the store reads never reaches memory.
 #include <algorithm>
 #include <optional>
 
@@ -32,11 +32,11 @@ struct Cut {
 
 class TiledProduct : FloatProduct {
  public:
-  TiledProduct(const Node& node, bool runs_store) : FloatProduct(node, runs_store ? node.operands : node.uses()) {
+  TiledProduct(const Node& node, bool runs_store)
+      : FloatProduct(node, runs_store ? node.operands : node.uses()),
+        is_staged_(runs_store && !node.stores[0].keeps_result) {
     choose_tiles();
-    if (!runs_store) return;
-    store_.emplace(node, down_.step, across_.step);
-    is_staged_ = !node.stores[0].keeps_result;
+    if (runs_store) store_.emplace(node, down_.step, across_.step);
   }
 
   void operator()(const Run& run) const {
@@ -59,14 +59,18 @@ class TiledProduct : FloatProduct {
   [[nodiscard]] int64_t tiles() const { return shape.batch * down_.count * across_.count; }
   [[nodiscard]] int64_t tile_cost() const { return down_.step * across_.step * (shape.k + 8) / 16; }
 
-  /// Each tile packs its own part of b, so tiles are as large as the cache and an even load on the threads allow.
+  /// Each tile packs its own parts of the factors, so tiles are as large as the cache and an even load on the threads
+  /// allow.
   void choose_tiles() {
     // With narrow vectors, a deep tile's arithmetic is slow enough for the third-level cache.
     const bool is_slow = cpu::chosen_isa() != cpu::Isa::avx512 && shape.k >= 512;
-    down_.divide(ceil_div(shape.m, is_slow ? 1024 : 384));
-    across_.divide(ceil_div(shape.n, 512));
+    if (is_slow) across_.granule = 16;
+    const int64_t tallest = is_staged_ ? 1024 : 2048;  // A staged tile should fit the scratch memory that is kept.
+    down_.divide(ceil_div(shape.m, is_slow ? tallest : 384));
+    across_.divide(ceil_div(shape.n, is_slow ? 1024 : 512));
     const int64_t threads = get_num_threads();
-    while (tiles() % threads != 0 && tiles() < 4 * threads && tile_cost() >= 2 * cpu::min_work_per_thread) {
+    const int64_t most_uneven = std::max<int64_t>(4 * threads, 32);
+    while (tiles() % threads != 0 && tiles() < most_uneven && tile_cost() >= 2 * cpu::min_work_per_thread) {
       Cut& longer = across_.is_finest() || (down_.step > across_.step && !down_.is_finest()) ? down_ : across_;
       if (longer.is_finest()) return;
       longer.refine();
@@ -76,13 +80,13 @@ class TiledProduct : FloatProduct {
   Cut down_{shape.m, 12};
   Cut across_{shape.n, 64};
   std::optional<cpu::TileStore> store_;
-  bool is_staged_ = false;
+  bool is_staged_;
 };
 
 /// OpenBLAS is quicker for a few columns, and knows the processors for which reel has only 128-bit vectors.
 bool accepts(const Node& node) {
   const Use& b = node.operands[MatrixProduct::b];
-  return FloatProduct::takes(node) && !has_few_rows(node) &&
+  return FloatProduct::takes(node) && !has_few_rows(node) && !is_deep(node) &&
          (is_half(b.dtype()) || (b.shape().back() >= 8 && cpu::chosen_isa() != cpu::Isa::baseline));
 }
 

@@ -21,8 +21,6 @@ namespace backward_slot {
 enum : uint8_t { old_h = 3, extra, d_output, dh, dc, d_gates, d_hidden_gates };
 }
 
-constexpr int64_t panel_width = 64;
-
 /// The sequences [begin, end) in one direction.
 struct Share {
   int64_t direction;
@@ -35,7 +33,7 @@ class Steps {
   explicit Steps(const Node& node) : layer_(node.core_as<PersistentRecurrence>()), operands_(node.operands) {}
 
   [[nodiscard]] int64_t workspace_bytes() const {
-    return packs_ ? directions_ * panels_ * panel_width * terms_ * int64_t{sizeof(float)} : 0;
+    return packs_ ? directions_ * panels_ * panel_width_ * terms_ * int64_t{sizeof(float)} : 0;
   }
 
   void operator()(const Run& run) const {
@@ -67,22 +65,22 @@ class Steps {
   }
 
   [[nodiscard]] float* panel(const Run& run, int64_t direction, int64_t number) const {
-    return static_cast<float*>(run.workspace) + (direction * panels_ + number) * panel_width * terms_;
+    return static_cast<float*>(run.workspace) + (direction * panels_ + number) * panel_width_ * terms_;
   }
 
   void pack(const Run& run) const {
-    cpu::parallel_for(directions_ * panels_, panel_width * terms_, [&](int64_t begin, int64_t end) {
+    cpu::parallel_for(directions_ * panels_, panel_width_ * terms_, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t d = i / panels_;
-        const int64_t first = i % panels_ * panel_width;
-        const int64_t count = std::min(panel_width, columns_ - first);
+        const int64_t first = i % panels_ * panel_width_;
+        const int64_t count = std::min(panel_width_, columns_ - first);
         float* target = panel(run, d, i % panels_);
         if (!layer_.is_backward) {
-          transpose_to_panel_(row(run, weight_hh, d, first), stride(weight_hh, 1), count, terms_, target, panel_width);
+          transpose_to_panel_(row(run, weight_hh, d, first), stride(weight_hh, 1), count, terms_, target, panel_width_);
           continue;
         }
         for (int64_t term = 0; term < terms_; ++term)
-          std::copy_n(row(run, weight_hh, d, term) + first, count, target + term * panel_width);
+          std::copy_n(row(run, weight_hh, d, term) + first, count, target + term * panel_width_);
       }
     });
   }
@@ -90,17 +88,17 @@ class Steps {
   /// `step` is a product with the weight, or in the forward pass its transpose, that lacks only that factor.
   void multiply(const Run& run, int64_t direction, const cpu::DirectProduct& step) const {
     // This is parallel only if there is a single sequence.
-    cpu::parallel_for(panels_, step.m * terms_ * panel_width / 4, [&](int64_t begin, int64_t end) {
+    cpu::parallel_for(panels_, step.m * terms_ * panel_width_ / 4, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         cpu::DirectProduct part = step;
-        const int64_t first = i * panel_width;
-        part.n = std::min(panel_width, columns_ - first);
+        const int64_t first = i * panel_width_;
+        part.n = std::min(panel_width_, columns_ - first);
         part.k = terms_;
         part.c += first;
         part.b = packs_               ? panel(run, direction, i)
                  : layer_.is_backward ? row(run, weight_hh, direction) + first
                                       : row(run, weight_hh, direction, first);
-        part.b_leading = packs_ ? panel_width : stride(weight_hh, 1);
+        part.b_leading = packs_ ? panel_width_ : stride(weight_hh, 1);
         multiply_(part);
       }
     });
@@ -174,7 +172,9 @@ class Steps {
   /// The sizes of a step's product.
   int64_t terms_ = layer_.is_backward ? gate_rows_ : hidden_;
   int64_t columns_ = layer_.is_backward ? hidden_ : gate_rows_;
-  int64_t panels_ = ceil_div(columns_, panel_width);
+  /// That of a tile of registers, so that a tile reads one run of memory.
+  int64_t panel_width_ = cpu::chosen_isa() == cpu::Isa::avx512 ? 64 : 16;
+  int64_t panels_ = ceil_div(columns_, panel_width_);
   /// A stream that is fed a sample at a time would spend longer on packing than on its product.
   bool packs_ = steps_ * batch_ > 16;
 
