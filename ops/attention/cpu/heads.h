@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "reel/backend/cpu/isa.h"
 #include "reel/tensor/dtype.h"
 
@@ -15,6 +17,11 @@ struct HeadRows {
 
   [[nodiscard]] T* operator[](int64_t row) const { return data + row * stride; }
 };
+
+template <class T>
+void copy_rows(HeadRows<const T> source, HeadRows<T> target, int64_t count, int64_t size) {
+  for (int64_t row = 0; row < count; ++row) std::copy_n(source[row], size, target[row]);
+}
 
 struct Head {
   int64_t queries;

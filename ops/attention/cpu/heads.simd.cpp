@@ -82,6 +82,12 @@ class Block {
     const Scratch<float> query_gradients(head_.size * pitch_);
     const Scratch<float> score_gradients(keys_per_block * pitch_, false);
     transpose_in(gradients.out[first_], gradients.out.stride, out_gradients.data(), head_.value_size);
+    // Rows that lie far apart would compete for a few cache sets.
+    const Scratch<float> query_rows(count_ * head_.size, false);
+    const Scratch<float> out_gradient_rows(count_ * head_.value_size, false);
+    copy_rows<float>({head_.query[first_], head_.query.stride}, {query_rows.data(), head_.size}, count_, head_.size);
+    copy_rows<float>({gradients.out[first_], gradients.out.stride}, {out_gradient_rows.data(), head_.value_size},
+                     count_, head_.value_size);
     float origins[queries_per_block] = {};
     float shares[queries_per_block] = {};
     float means[queries_per_block] = {};  // of the weights' gradients, under the weights
@@ -107,9 +113,9 @@ class Block {
           store(score_gradients.data() + at, weight * (load(score_gradients.data() + at) - mean) * head_.scale);
         }
       }
-      add_over_queries(scores_.data(), keys, gradients.out, head_.value_size,
+      add_over_queries(scores_.data(), keys, out_gradient_rows.data(), head_.value_size,
                        {gradients.value[key], gradients.value.stride});
-      add_over_queries(score_gradients.data(), keys, head_.query, head_.size,
+      add_over_queries(score_gradients.data(), keys, query_rows.data(), head_.size,
                        {gradients.key[key], gradients.key.stride});
       add_transposed_product(head_.key, key, keys, head_.size, score_gradients.data(), query_gradients.data());
     });
@@ -165,15 +171,15 @@ class Block {
   }
 
   /// result[keys, size] += left[keys, queries] @ rows[queries, size]
-  void add_over_queries(const float* left, int64_t keys, HeadRows<const float> rows, int64_t size,
+  void add_over_queries(const float* left, int64_t keys, const float* rows, int64_t size,
                         HeadRows<float> result) const {
     multiply_by_rows<this_isa>({.m = keys,
                                 .n = size,
                                 .k = count_,
                                 .a = left,
                                 .a_row_stride = pitch_,
-                                .b = rows[first_],
-                                .b_leading = rows.stride,
+                                .b = rows,
+                                .b_leading = size,
                                 .c = result.data,
                                 .c_leading = result.stride,
                                 .beta = 1});

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "reel/backend/cpu/parallel.h"
+#include "reel/backend/cpu/scratch.h"
 #include "reel/ops/attention/cpu/heads.h"
 #include "reel/ops/attention/cpu/primitive.h"
 #include "reel/tensor/layout.h"
@@ -15,6 +16,43 @@ using enum BlockedAttention::Slot;
 using cpu::Head;
 using cpu::HeadRows;
 using cpu::queries_per_block;
+
+/// One head's keys and values without the other heads' between them, which would leave most cache sets unused.
+class DenseKeys {
+ public:
+  /// For so many blocks of queries.
+  DenseKeys(const Head& head, int64_t blocks)
+      : key_(head.key),
+        value_(head.value),
+        rows_(pays(head, blocks) ? head.filled_keys * (head.size + head.value_size) : 0, false) {
+    if (!pays(head, blocks)) return;
+    gather(key_, rows_.data(), head.filled_keys, head.size);
+    gather(value_, rows_.data() + head.filled_keys * head.size, head.filled_keys, head.value_size);
+  }
+
+  /// Any head that shares these keys, reading them from here.
+  [[nodiscard]] Head serve(Head head) const {
+    head.key = key_;
+    head.value = value_;
+    return head;
+  }
+
+ private:
+  static bool pays(const Head& head, int64_t blocks) {
+    const bool sees_all = head.first_seen <= 0 && head.filled_queries + head.last_seen >= head.filled_keys;
+    return blocks >= 4 && sees_all && head.key.stride > head.size * int64_t{sizeof(float)};
+  }
+
+  static void gather(HeadRows<const std::byte>& rows, float* target, int64_t count, int64_t size) {
+    const HeadRows<std::byte> dense{reinterpret_cast<std::byte*>(target), size * int64_t{sizeof(float)}};
+    cpu::copy_rows(rows, dense, count, dense.stride);
+    rows = {dense.data, dense.stride};
+  }
+
+  HeadRows<const std::byte> key_;
+  HeadRows<const std::byte> value_;
+  cpu::Scratch<float> rows_;
+};
 
 class Heads {
  public:
@@ -62,12 +100,16 @@ class Heads {
   void forward(const Run& run) const {
     const int64_t blocks = ceil_div(queries_, queries_per_block);
     cpu::parallel_for(batch_ * heads_ * blocks, queries_per_block * query_cost_, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        // Blocks from both ends in turn, so that under a causal mask all threads have as much to do.
-        const int64_t turn = i % blocks;
-        const int64_t block = turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2;
-        const Head head = head_at(run, i / blocks / heads_, i / blocks % heads_);
-        REEL_FOR_THIS_CPU(cpu::attend_block)(head, block * queries_per_block);
+      const auto head_of = [&](int64_t i) { return head_at(run, i / blocks / heads_, i / blocks % heads_); };
+      for (int64_t i = begin; i < end;) {
+        const int64_t end_of_group = std::min(end, round_up(i + 1, group_ * blocks));
+        const DenseKeys keys(head_of(i), end_of_group - i);
+        for (; i < end_of_group; ++i) {
+          // Blocks from both ends in turn, so that under a causal mask all threads have as much to do.
+          const int64_t turn = i % blocks;
+          const int64_t block = turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2;
+          REEL_FOR_THIS_CPU(cpu::attend_block)(keys.serve(head_of(i)), block * queries_per_block);
+        }
       }
     });
   }
@@ -96,19 +138,25 @@ class Heads {
     cpu::parallel_for(batch_ * key_heads_, 2 * group_ * queries_ * query_cost_, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t item = i / key_heads_;
-        const auto zeroed = [&](size_t slot) {
-          const HeadRows<float> gradient = rows<float>(run, slot, item, i % key_heads_);
-          for (int64_t j = 0; j < keys_; ++j) std::fill_n(gradient[j], operands_[slot].shape()[3], 0.0F);
-          return gradient;
-        };
-        cpu::HeadGradients gradients{.out = {}, .query = {}, .key = zeroed(key_grad), .value = zeroed(value_grad)};
-        for (int64_t h = i % key_heads_ * group_, last = h + group_; h < last; ++h) {
-          const Head head = head_at(run, item, h);
-          gradients.out = rows<const float>(run, out_grad, item, h);
-          gradients.query = rows<float>(run, query_grad, item, h);
+        const int64_t key_head = i % key_heads_;
+        const Head leader = head_at(run, item, key_head * group_);
+        const DenseKeys keys(leader, group_ * ceil_div(queries_, queries_per_block));
+        const cpu::Scratch<float> key_sums(keys_ * leader.size);
+        const cpu::Scratch<float> value_sums(keys_ * leader.value_size);
+        for (int64_t h = key_head * group_; h < (key_head + 1) * group_; ++h) {
+          const Head head = keys.serve(head_at(run, item, h));
+          const cpu::HeadGradients gradients{.out = rows<const float>(run, out_grad, item, h),
+                                             .query = rows<float>(run, query_grad, item, h),
+                                             .key = {key_sums.data(), head.size},
+                                             .value = {value_sums.data(), head.value_size}};
           for (int64_t first = 0; first < queries_; first += queries_per_block)
             REEL_FOR_THIS_CPU(cpu::attend_block_backward)(head, gradients, first);
         }
+        const auto deliver = [&](const float* sums, size_t slot, int64_t size) {
+          cpu::copy_rows<float>({sums, size}, rows<float>(run, slot, item, key_head), keys_, size);
+        };
+        deliver(key_sums.data(), key_grad, leader.size);
+        deliver(value_sums.data(), value_grad, leader.value_size);
       }
     });
   }
