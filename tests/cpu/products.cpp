@@ -1,4 +1,4 @@
-// Products, attention, recurrences and Winograd's convolution, at sizes with partial tiles.
+// Products, attention, recurrences and convolutions, at sizes with partial tiles.
 #include "capture/replays.h"
 #include "reel/backend/cpu/isa.h"
 #include "reel/compiler/select/kernel.h"
@@ -36,6 +36,13 @@ std::vector<AttentionOptions> attention_cases(int64_t queries, int64_t keys) {
            .align_last = true}};
 }
 
+/// The kernel that the call's last node gets.
+std::string_view kernel_of(const std::function<Tensor()>& call) {
+  const auto kernels = kernels_for(testing::trace_of([&] { return Results{call()}; }).nodes.back());
+  const auto sure = std::ranges::find_if(kernels, &detail::Kernel::is_untimed);
+  return sure != kernels.end() ? (*sure)->name : "";
+}
+
 template <class Make>
 void check_recurrence(const Make& make) {
   const auto narrow = make();
@@ -70,6 +77,31 @@ TEST_CASE("a product takes every layout and half type") {
           }
         }
       }
+    }
+  }
+}
+
+TEST_CASE("a product may be deeper than a panel, and wider or taller than a tile") {
+  for (const auto& [m, n, k] : {std::array<int64_t, 3>{50, 1301, 790}, {2101, 21, 520}}) {
+    INFO(fmt::format("{} x {} x {}", m, n, k));
+    check_against_float64({randn({m, k}), randn({n, k}), randn({n})}, [](In t) { return linear(t[0], t[1], t[2]); });
+  }
+}
+
+TEST_CASE("threads share the terms of a small, deep product") {
+  for (const auto& [m, n, k] : {std::array<int64_t, 3>{5, 8, 1024}, {38, 19, 4507}, {140, 67, 1130}}) {
+    INFO(fmt::format("{} x {} x {}", m, n, k));
+    const Tensor b = randn({k, n});
+    for (const Tensor& a : {randn({k, m}).t(), randn({k, m + 3}).slice(1, 3).t()}) {
+      CHECK((kernel_of([&] { return mm(a, b); }) == "deep") ==
+            (detail::cpu::chosen_isa() != detail::cpu::Isa::baseline));
+      for (const Tensor& c : {randn({m, n}), randn({n})})
+        CHECK_CLOSE(addmm(c, a, b, {.beta = 0.5, .alpha = 2}), c * 0.5 + 2 * mm(a.to(float64), b.to(float64)));
+      CHECK_CLOSE(addmm(b[0], a, b), b[0] + mm(a.to(float64), b.to(float64)));
+      const Tensor left = a.to(bfloat16);
+      const Tensor right = b.to(bfloat16);
+      CHECK_CLOSE(mm(left, right), mm(left.to(float64), right.to(float64)), 0x1p-8);
+      (void)testing::replayed([&] { return Results{tanh(mm(a, b))}; }, 0);
     }
   }
 }
@@ -117,6 +149,17 @@ TEST_CASE("attention in blocks agrees with attention that stores its scores") {
   }
 }
 
+TEST_CASE("attention in many blocks gathers keys that lie between other heads'") {
+  for (AttentionOptions options : attention_cases(140, 110)) {
+    options.enable_gqa = true;
+    const auto heads = [](int64_t length, int64_t count, int64_t size) {
+      return randn({2, length, count, size}).transpose(1, 2);
+    };
+    check_against_float64({heads(140, 4, 12), heads(110, 2, 12), heads(110, 2, 7)},
+                          [&](In t) { return scaled_dot_product_attention(t[0], t[1], t[2], options); });
+  }
+}
+
 TEST_CASE("attention in blocks has a second derivative, and its output may be overwritten") {
   check_against_float64({randn({2, 6, 4})}, [](In t) {
     Tensor y = scaled_dot_product_attention(t[0], t[0], t[0], {.is_causal = true});
@@ -142,6 +185,45 @@ TEST_CASE("a recurrence in one launch agrees with one launch for each step") {
   check_recurrence([] { return nn::GRU(5, 70, {.bidirectional = true}); });
   check_recurrence([] { return nn::RNN(5, 19, {.nonlinearity = "relu", .bias = false}); });
   check_recurrence([] { return nn::RNN(5, 19); });
+}
+
+TEST_CASE("a pointwise convolution with the channels last is a product") {
+  for (const Shape& shape : {Shape{1, 9, 2, 3}, {3, 21, 9, 7}, {2, 10, 30, 19}, {5, 40, 1, 1}}) {
+    INFO(fmt::format("{}", shape));
+    const TensorList operands{randn(shape).contiguous(channels_last), randn({27, shape[1], 1, 1}), randn({27})};
+    CHECK(kernel_of([&] { return conv2d(operands[0], operands[1]); }) == "pointwise");
+    check_against_float64(operands, [](In t) { return conv2d(t[0], t[1], t[2]); });
+    check_against_float64(operands, [](In t) { return conv2d(t[0].slice(3, 0, {}, {.step = 2}), t[1], t[2]); });
+    check_against_float64({operands[0], randn({shape[1], 27, 1, 1}), operands[2]},
+                          [](In t) { return conv_transpose2d(t[0], t[1], t[2]); });
+  }
+}
+
+TEST_CASE("a depthwise convolution with the channels last reads the images in place") {
+  // The third has phases without taps, and the fourth positions that see only padding.
+  const std::vector<ConvOptions> cases{{.padding = 1},
+                                       {.stride = 2, .padding = 1},
+                                       {.stride = {4, 3}, .dilation = {1, 3}},
+                                       {.stride = {1, 2}, .padding = {4, 9}, .dilation = {1, 2}}};
+  for (const Shape& shape : {Shape{2, 8, 5, 7}, {1, 91, 4, 103}, {3, 32, 17, 11}}) {
+    const int64_t channels = shape[1];
+    for (ConvOptions options : cases) {
+      options.groups = channels;
+      for (const int64_t height : {3, 2}) {
+        INFO(fmt::format("{} with {} rows of taps", shape, height));
+        const TensorList operands{randn(shape).contiguous(channels_last), randn({channels, 1, height, height}),
+                                  randn({channels})};
+        CHECK(kernel_of([&] { return conv2d(operands[0], operands[1], {}, options); }) == "depthwise");
+        check_against_float64(operands, [&](In t) { return conv2d(t[0], t[1], t[2], options); });
+      }
+    }
+    check_against_float64({randn(shape).contiguous(channels_last), randn({channels, 1, 3, 4}), randn({channels})},
+                          [&](In t) { return conv_transpose2d(t[0], t[1], t[2], {.stride = 2, .groups = channels}); });
+  }
+  const TensorList volume{randn({2, 5, 4, 6, 12}).permute({0, 4, 1, 2, 3}), randn({12, 1, 3, 2, 3})};
+  const auto convolve = [](In t) { return conv3d(t[0], t[1], {}, {.stride = {2, 1, 1}, .padding = 1, .groups = 12}); };
+  CHECK(kernel_of([&] { return convolve(volume); }) == "depthwise");
+  check_against_float64(volume, convolve);
 }
 
 TEST_CASE("Winograd's convolution agrees with the plain sum") {
