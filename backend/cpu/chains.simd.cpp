@@ -150,6 +150,23 @@ class Strip {
     leave_partials(sum, partials, left_ <= vectors * lanes<T>);
   }
 
+  /// For a function that needs more registers than a long strip leaves. The strip waits in memory.
+  template <class Function>
+  [[gnu::always_inline]] static void change_in_fours(V (&strip)[vectors], const Function& function) {
+    if constexpr (vectors <= vector_registers / 2) {
+      each([&](int v) REEL_INLINED { strip[v] = function(strip[v]); });
+    } else {
+      V parked[vectors];
+      each([&](int v) REEL_INLINED { parked[v] = strip[v]; });
+#pragma GCC unroll 1
+      for (int first = 0; first < vectors; first += 4) {
+        REEL_UNROLLED
+        for (int v = 0; v < 4; ++v) parked[first + v] = function(parked[first + v]);
+      }
+      each([&](int v) REEL_INLINED { strip[v] = parked[v]; });
+    }
+  }
+
   [[gnu::always_inline]] void follow(std::span<const Link>::iterator& next, V (&strip)[vectors]) const {
     const Link& link = *next;
     const Link::Operand operand = link.operands[0];
@@ -193,11 +210,11 @@ class Strip {
       case rectify:
         return change([](V a) { return a < 0 ? V{} : a; });
       case exponential:
-        return change([](V a) REEL_INLINED { return exp(a); });
+        return change_in_fours(strip, [](V a) REEL_INLINED { return exp(a); });
       case logistic:
         return change([](V a) REEL_INLINED { return sigmoid(a); });
       case error_function:
-        return change([](V a) REEL_INLINED { return erf(a); });
+        return change_in_fours(strip, [](V a) REEL_INLINED { return erf(a); });
       case call: {
         V passed[vectors];
         each([&](int v) REEL_INLINED { passed[v] = strip[v]; });

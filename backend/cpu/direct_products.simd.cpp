@@ -11,8 +11,9 @@ constexpr int64_t width = lanes<float>;
 
 /// Stores a tile of sums, whose first is that of `row` and `column`.
 template <int rows, int vectors>
-[[gnu::always_inline]] inline void finish(const DirectProduct& p, Floats (&sums)[rows][vectors], int64_t row,
+[[gnu::always_inline]] inline void finish(const DirectProduct& given, Floats (&sums)[rows][vectors], int64_t row,
                                           int64_t column, int64_t count) {
+  const DirectProduct p = given;  // so that the compiler knows that no store changes it
   float* const c = p.c + row * p.c_leading + column;
   const auto each = [](const auto& body) REEL_INLINED { for_each_register<rows, vectors>(body); };
   const auto target = [&](int r, int v) REEL_INLINED { return c + r * p.c_leading + v * width; };
@@ -25,12 +26,12 @@ template <int rows, int vectors>
 
 /// Tiles of `rows` × `vectors` sums in registers, from `row` down to `end`. A tile of one vector may be partial.
 template <class B, int rows, int vectors>
-[[gnu::noinline]] void outer_products(const DirectProduct& given, int64_t row, int64_t end, int64_t column) {
-  const DirectProduct p = given;  // so that the compiler knows that no store changes it
+[[gnu::noinline]] void outer_products(const DirectProduct& p, int64_t row, int64_t end, int64_t column) {
   const int64_t count = vectors == 1 ? p.n - column : width;
-  const auto fetch_steps = static_cast<int64_t>(p.fetch_rate * (rows * vectors * width) / Lookahead::step_bytes) + 1;
+  // Each tile reads `p` again. Held in registers, its factors would crowd out the sums.
   for (; row < end; row += rows) {
-    if (p.lookahead != nullptr) p.lookahead->step(fetch_steps);
+    if (p.lookahead != nullptr)
+      p.lookahead->step(static_cast<int64_t>(p.fetch_rate * (rows * vectors * width) / Lookahead::step_bytes) + 1);
     const float* a = p.a + row * p.a_row_stride;
     const B* b = static_cast<const B*>(p.b) + column;
     for_each_register<rows, vectors>(
