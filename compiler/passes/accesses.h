@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 
 #include "reel/compiler/ir/program.h"
@@ -13,6 +14,13 @@ using NodeSet = std::set<int>;
 inline bool any_between(const NodeSet& positions, int first, int last) {
   const auto next = positions.upper_bound(first);
   return next != positions.end() && *next < last;
+}
+
+/// The last of `positions` that comes before `position`.
+inline std::optional<int> last_before(const NodeSet& positions, int position) {
+  const auto next = positions.lower_bound(position);
+  if (next == positions.begin()) return {};
+  return *std::prev(next);
 }
 
 /// Which nodes read and write each buffer. A pass changes nodes through replace(), so that it stays right.

@@ -158,9 +158,9 @@ class MapFusion {
     Proposal best;
     for (const Port& input : nodes_[c].map.inputs) {
       if (!input.is_memory()) continue;
-      const NodeSet& writers = accesses_.writers(input.buffer);
-      if (writers.lower_bound(c) == writers.begin()) continue;
-      const int p = *std::prev(writers.lower_bound(c));
+      const std::optional<int> writer = last_before(accesses_.writers(input.buffer), c);
+      if (!writer) continue;
+      const int p = *writer;
       if (!is_fusable(nodes_[p]) || nodes_[p].device != nodes_[c].device) continue;
       const std::vector<Port>& outputs = nodes_[p].map.outputs;
       if (std::ranges::count(outputs, input.buffer, &Port::buffer) != 1) continue;

@@ -29,10 +29,7 @@ struct Item {
 
 /// In the order in which they are ready.
 std::vector<Item> items_of(const Node& node, const Accesses& accesses, int position) {
-  const auto last_of = [&](const NodeSet& nodes) {
-    const auto next = nodes.lower_bound(position);
-    return next == nodes.begin() ? 0 : *std::prev(next);
-  };
+  const auto last_of = [&](const NodeSet& nodes) { return last_before(nodes, position).value_or(0); };
   std::vector<Item> items;
   for (size_t number = 0; number < node.core_as<MultiTensorPrimitive>().group_of_item.size(); ++number) {
     Item& item = items.emplace_back(Item{number, last_of(accesses.effects())});

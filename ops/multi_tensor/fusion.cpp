@@ -69,11 +69,10 @@ void clip_in_steps(Program& program) {
   for (int late = 0; late < std::ssize(program.nodes); ++late) {
     if (!takes_rule(program.nodes[late])) continue;
     const NodeSet& writers = accesses.writers(program.nodes[late].operands[first_item + gradient_stream].buffer);
-    if (writers.lower_bound(late) == writers.begin()) continue;
-    const int early = *std::prev(writers.lower_bound(late));
-    if (!changes_elements(program.nodes[early])) continue;
-    if (std::optional<Node> both = with_rule(program, accesses, early, late)) {
-      accesses.replace(early, {});
+    const std::optional<int> early = last_before(writers, late);
+    if (!early || !changes_elements(program.nodes[*early])) continue;
+    if (std::optional<Node> both = with_rule(program, accesses, *early, late)) {
+      accesses.replace(*early, {});
       accesses.replace(late, std::move(*both));
     }
   }

@@ -87,7 +87,7 @@ std::optional<Node> narrowed(Node writer, int buffer) {
 
 class Narrowing {
  public:
-  explicit Narrowing(Program& program) : program_(program), accesses_(program), is_narrowed_(program.buffers.size()) {}
+  explicit Narrowing(Program& program) : program_(program), accesses_(program) {}
 
   void narrow_gradients_of(int position) {
     Node step = program_.nodes[position];
@@ -106,7 +106,6 @@ class Narrowing {
     if (total_bytes < least_total_bytes) return;
     for (auto& [buffer, writer] : writers) {
       accesses_.replace(*accesses_.writers(buffer).begin(), std::move(writer));
-      is_narrowed_[buffer] = true;
       program_.buffers[buffer].completion = widen;
     }
     step.core = std::move(core);
@@ -116,7 +115,9 @@ class Narrowing {
 
   /// A launch takes one dtype, so the narrowed gradients get one of their own.
   void split_norms() {
-    const auto is_narrowed = [&](const Use& use) { return use.defined() && is_narrowed_[use.buffer]; };
+    const auto is_narrowed = [&](const Use& use) {
+      return use.defined() && program_.buffers[use.buffer].completion == widen;
+    };
     for (Node& node : std::exchange(program_.nodes, {})) {
       if (!is_norm(node) || std::ranges::none_of(node.operands, is_narrowed)) {
         program_.nodes.push_back(std::move(node));
@@ -159,7 +160,6 @@ class Narrowing {
 
   Program& program_;
   Accesses accesses_;
-  std::vector<bool> is_narrowed_;
 };
 
 void narrow_gradients(Program& program) {
