@@ -28,11 +28,11 @@ struct Item {
 };
 
 /// In the order in which they are ready.
-std::vector<Item> items_of(const Node& node, const Accesses& accesses, int position) {
+std::vector<Item> items_of(const Node& node, const Accesses& accesses, int position, int earliest) {
   const auto last_of = [&](const NodeSet& nodes) { return last_before(nodes, position).value_or(0); };
   std::vector<Item> items;
   for (size_t number = 0; number < node.core_as<MultiTensorPrimitive>().group_of_item.size(); ++number) {
-    Item& item = items.emplace_back(Item{number, last_of(accesses.effects())});
+    Item& item = items.emplace_back(Item{number, earliest});
     for (const Use& use : part_of(node, {&number, 1}).uses()) {
       if (!use.defined()) continue;
       item.follows =
@@ -66,10 +66,13 @@ std::multimap<int, Node> parts_of(const Node& node, const std::vector<Item>& ite
 void update_early(Program& program) {
   const Accesses accesses(program);
   std::multimap<int, Node> all;
+  int last_barrier = 0;
   for (int position = 0; position < std::ssize(program.nodes); ++position) {
     Node& node = program.nodes[position];
+    // A range check, such as that of an embedding's gradient, stops nothing on a GPU, so a part may pass it.
+    if (const Effects effects = node.effects(); effects.communicates || effects.is_opaque) last_barrier = position;
     if (!may_go_early(node)) continue;
-    std::multimap<int, Node> parts = parts_of(node, items_of(node, accesses, position));
+    std::multimap<int, Node> parts = parts_of(node, items_of(node, accesses, position, last_barrier));
     if (parts.size() == 1) continue;
     all.merge(parts);
     node = {};

@@ -8,7 +8,7 @@ using namespace reel::testing;
 
 namespace {
 
-/// A chain of wide layers, of which the first is also the last.
+/// A chain of wide layers, of which the first is also the last, and an embedding, whose gradient checks its indices.
 struct Training {
   explicit Training(bool clips_norm) : clips(clips_norm) {
     manual_seed(0);
@@ -18,7 +18,7 @@ struct Training {
 
   Results step() {
     optimizer->zero_grad();
-    Tensor h = input;
+    Tensor h = input + embedding(ids, weights[0]);
     for (const Tensor& weight : weights) h = linear(h, weight).tanh();
     linear(h, weights[0]).square().sum().backward();
     const Tensor norm = clips ? nn::clip_grad_norm_(weights, 1.0) : ones({});
@@ -29,6 +29,7 @@ struct Training {
   static constexpr int64_t width = 2304;
   bool clips;
   Tensor input = linspace(-1, 1, 2 * width).view({2, width});
+  Tensor ids = tensor({3, 5});
   std::vector<Tensor> weights;
   std::optional<optim::SGD> optimizer;
 };
