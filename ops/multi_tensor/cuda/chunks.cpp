@@ -17,8 +17,8 @@ size_t capacity_for(size_t count, std::initializer_list<size_t> capacities) {
   return *std::find_if(capacities.begin(), capacities.end(), [&](size_t capacity) { return capacity >= count; });
 }
 
-/// One round of loads for each thread if that leaves multiprocessors idle, and up to eight to spread the cost of
-/// preparing the rule.
+/// One round of loads for each thread if that leaves multiprocessors idle, and else two, to spread the cost of
+/// preparing the rule. More are slower, unless each chunk leaves a partial result.
 int32_t chunk_size_for(const MultiTensorPrimitive& primitive, Uses operands, DType dtype) {
   int64_t elements = 0;
   for (size_t item = 0; item < primitive.group_of_item.size(); ++item)
@@ -26,7 +26,8 @@ int32_t chunk_size_for(const MultiTensorPrimitive& primitive, Uses operands, DTy
         operands[MultiTensorPrimitive::first_item_operand + item * primitive.operands_per_item()].shape().numel();
   const int64_t round = multi_tensor_threads * (16 / element_size(dtype));
   const int64_t wanted_blocks = int64_t{32} * cuda::properties().multiprocessors;
-  return static_cast<int32_t>(round * std::clamp<int64_t>(elements / (round * wanted_blocks), 1, 8));
+  return static_cast<int32_t>(
+      round * std::clamp<int64_t>(elements / (round * wanted_blocks), 1, primitive.rule->reduces ? 8 : 2));
 }
 
 PlanPtr build(const Node& node) {
