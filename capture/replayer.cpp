@@ -253,7 +253,9 @@ PlanPtr Replayer::make_graph(const Bindings& bindings) const {
       bound.data.push_back(address);
       if (!use.defined()) continue;
       if (!is_written[use.buffer]) bound.constants.push_back(address);
-      touched.push_back(range_of(address, extent(use.layout) * element_size(use.dtype()), use.writes()));
+      const int64_t bytes = extent(use.layout) * element_size(use.dtype());
+      bound.bytes += bytes;
+      touched.push_back(range_of(address, bytes, use.writes()));
     }
     // These keep their order as if each wrote to the null address.
     if (const Effects effects = program_.nodes[i].effects(); effects.communicates || effects.is_opaque)

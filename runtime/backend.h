@@ -45,6 +45,7 @@ struct BoundPlan {
   std::vector<size_t> dependencies;      ///< earlier ones in the same list
   std::vector<const void*> constants{};  ///< those of `data` that no plan in the list writes
   bool is_background = false;            ///< it gives way to the others
+  int64_t bytes = 0;                     ///< of its operands
 };
 
 struct ByteCopy {

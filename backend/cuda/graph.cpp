@@ -85,6 +85,9 @@ void prefer_all_but(const std::set<cudaGraphNode_t>& background, cudaGraph_t gra
   }
 }
 
+/// Whether its operands take no more than about ten microseconds to move.
+bool is_brief(const BoundPlan& node) { return node.bytes <= 32 << 20; }
+
 class GraphPlan final : public Plan {
  public:
   GraphPlan(Device device, std::vector<BoundPlan> nodes) : Plan("cuda"), nodes_(std::move(nodes)) {
@@ -110,7 +113,7 @@ class GraphPlan final : public Plan {
     check(cudaStreamEndCapture(stream, &graph), "cudaStreamEndCapture");
     const std::shared_ptr<CUgraph_st> owner(graph, cudaGraphDestroy);
     turn_memsets_into_kernels(graph);
-    overlap.apply_to(graph);
+    overlap.apply_to(graph, std::ranges::all_of(nodes_, is_brief));
     if (!background.empty()) prefer_all_but(background, graph);
     check(cudaGraphInstantiate(&executable_, graph, background.empty() ? 0 : cudaGraphInstantiateFlagUseNodePriority),
           "cudaGraphInstantiate");

@@ -2,6 +2,7 @@
 
 #include "reel/backend/cuda/function.h"
 #include "reel/backend/cuda/graph_nodes.h"
+#include "reel/backend/cuda/overlap.h"
 #include "reel/tensor/layout.h"
 
 namespace reel::detail::cuda {
@@ -22,6 +23,7 @@ void replace(cudaGraph_t graph, cudaGraphNode_t node) {
   const Function<void*, int64_t, uint32_t> set_bytes({"reel/backend/cuda/memset.cuh", "set_bytes"});
   const Grid grid{ceil_div(bytes, int64_t{16} * 256), 256};
   cudaGraphNode_t kernel = set_bytes.add_to(graph, nodes_before(node), grid, memset.dst, bytes, pattern_of(memset));
+  LaunchOverlap::note_node(kernel, grid);
   for (const cudaGraphNode_t& next : nodes_after(node))
     check(cudaGraphAddDependencies(graph, &kernel, &next, nullptr, 1), "cudaGraphAddDependencies");
   check(cudaGraphDestroyNode(node), "cudaGraphDestroyNode");

@@ -1,11 +1,13 @@
 #pragma once
 
+#include "reel/backend/cuda/overlap.cuh"
 #include "reel/tensor/base.kernel.h"
 
 namespace reel::detail {
 
 /// Repeats the four bytes of `pattern`. Each thread sets 16 bytes.
 __global__ void set_bytes(char* to, int64_t bytes, uint32_t pattern) {
+  overlap_launch();
   const int64_t first = 16 * (int64_t{blockIdx.x} * blockDim.x + threadIdx.x);
   if (first + 16 <= bytes && reinterpret_cast<uint64_t>(to) % 16 == 0) {
     *reinterpret_cast<uint4*>(to + first) = {pattern, pattern, pattern, pattern};

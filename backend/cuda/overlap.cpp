@@ -13,13 +13,16 @@ bool LaunchOverlap::may_read_early(const void* address) {
 }
 
 void LaunchOverlap::note_launch(cudaStream_t stream, const Grid& grid) {
-  if (current_ == nullptr) return;
-  const int64_t threads = grid.blocks * grid.blocks_y * grid.threads * grid.threads_y;
-  current_->is_small_[capture_tail(stream, "a kernel").front()] =
-      grid.shared_bytes == 0 && threads <= int64_t{512} * properties().multiprocessors;
+  if (current_ != nullptr) note_node(capture_tail(stream, "a kernel").front(), grid);
 }
 
-void LaunchOverlap::apply_to(cudaGraph_t graph) const {
+void LaunchOverlap::note_node(cudaGraphNode_t kernel, const Grid& grid) {
+  if (current_ == nullptr) return;
+  const int64_t threads = grid.blocks * grid.blocks_y * grid.threads * grid.threads_y;
+  current_->is_small_[kernel] = grid.shared_bytes == 0 && threads <= int64_t{512} * properties().multiprocessors;
+}
+
+void LaunchOverlap::apply_to(cudaGraph_t graph, bool are_brief) const {
   if (properties().architecture < 90) return;
   size_t count = 0;
   check(cudaGraphGetEdges(graph, nullptr, nullptr, nullptr, &count), "listing a graph's edges");
@@ -34,7 +37,7 @@ void LaunchOverlap::apply_to(cudaGraph_t graph) const {
                                 .reserved = {}};
   for (size_t i = 0; i < count; ++i) {
     const auto waiting = is_small_.find(to[i]);
-    if (waiting == is_small_.end() || !(waiting->second || has_early_reads_)) continue;
+    if (waiting == is_small_.end() || !(waiting->second || has_early_reads_ || are_brief)) continue;
     if (type_of(from[i]) != cudaGraphNodeTypeKernel || edges[i].type != cudaGraphDependencyTypeDefault) continue;
     check(cudaGraphRemoveDependencies(graph, &from[i], &to[i], &edges[i], 1), "cudaGraphRemoveDependencies");
     check(cudaGraphAddDependencies(graph, &from[i], &to[i], &early, 1), "cudaGraphAddDependencies");

@@ -25,9 +25,10 @@ class LaunchOverlap {
 
   /// Call it right after launching a kernel that waits by itself.
   static void note_launch(cudaStream_t stream, const Grid& grid);
-  /// Loosens the edges from other kernels to those, if any reads early. Else it does that only for the small ones,
-  /// since blocks that wait take room from those that work.
-  void apply_to(cudaGraph_t graph) const;
+  static void note_node(cudaGraphNode_t kernel, const Grid& grid);
+  /// Loosens the edges from other kernels to those, if any reads early or all `are_brief`. Else it does that only for
+  /// the small ones, since blocks that wait take room from those that work.
+  void apply_to(cudaGraph_t graph, bool are_brief) const;
 
  private:
   static inline thread_local LaunchOverlap* current_ = nullptr;
