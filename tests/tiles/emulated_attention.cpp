@@ -3,6 +3,9 @@
 #include "random.h"
 #include "reel/ops/attention/cuda/tile_backward.kernel.h"
 #include "reel/ops/attention/cuda/tile_forward.kernel.h"
+#if REEL_WITH_CUDA
+#include "reel/ops/attention/cuda/primitive.h"
+#endif
 
 using namespace reel;
 using namespace reel::testing;
@@ -11,8 +14,10 @@ namespace tile = detail::tile;
 
 namespace {
 
+template <bool HasBias>
 struct Setup {
   using Element = BFloat16;
+  static constexpr bool has_bias = HasBias;
 
   template <bool Adds, bool IsTransposed, int Count>
   static void multiply(float (&sums)[Count], const uint32_t* a, uint64_t b) {
@@ -51,22 +56,28 @@ void emulate(const tile::Attention& problem, tile::AttentionStages stages, std::
              const Results& results) {
   for (const Tensor& result : results) maps.push_back(map_of(result, 16));
   maps.resize(tile::Attention::operands);
-  Emulator::launch(2, stages.shared_bytes(), [&] { Pass<Emulator, Setup>(problem).run(maps.data()); });
+  Emulator::launch(2, stages.shared_bytes(), [&] {
+    problem.bias != nullptr ? Pass<Emulator, Setup<true>>(problem).run(maps.data())
+                            : Pass<Emulator, Setup<false>>(problem).run(maps.data());
+  });
   REQUIRE(!Emulator::has_failed());
 }
 
-void check(tile::Attention problem, int64_t width, const Tensor& key_lengths = {}) {
+void check(tile::Attention problem, int64_t width, const Tensor& key_lengths = {}, const Tensor& bias = {}) {
   const Shape of_keys{problem.batch, problem.heads / problem.group, problem.keys, width};
   const Results inputs{randn({problem.batch, problem.heads, problem.queries, width}).to(bfloat16),
                        randn(of_keys).to(bfloat16), randn(of_keys).to(bfloat16)};
   const Tensor out_grad = randn_like(inputs[0]);
   Results exact;
   for (const Tensor& input : inputs) exact.push_back(input.to(float64).requires_grad_());
-  const Results want =
-      with_gradients(scaled_dot_product_attention(
-                         exact[0], exact[1], exact[2],
-                         {.attn_mask = visible_keys(problem, key_lengths), .scale = problem.scale, .enable_gqa = true}),
-                     exact, out_grad.to(float64));
+  const Shape scores{problem.batch, problem.heads, problem.queries, problem.keys};
+  const Tensor mask =
+      bias.defined() ? bias.expand(scores).to(float64).requires_grad_() : visible_keys(problem, key_lengths);
+  const auto attend = [&] {
+    return scaled_dot_product_attention(exact[0], exact[1], exact[2],
+                                        {.attn_mask = mask, .scale = problem.scale, .enable_gqa = true});
+  };
+  const Results want = with_gradients(attend(), exact, out_grad.to(float64));
 
   Results got;
   for (const Tensor& result : want) got.push_back(full(result.shape(), NAN, {.dtype = bfloat16}));
@@ -77,6 +88,10 @@ void check(tile::Attention problem, int64_t width, const Tensor& key_lengths = {
   problem.key_lengths = address_of<int32_t>(key_lengths);
   problem.statistics = address_of<float>(statistics);
   problem.terms = address_of<tile::QueryTerms>(terms);
+  const Tensor bias_grad =
+      full({scores[0], scores[1], scores[2], problem.bias_grad_stride()}, NAN, {.dtype = bfloat16});
+  problem.bias = address_of(bias);
+  problem.bias_grad = bias.defined() ? address_of(bias_grad) : nullptr;
   const std::vector maps{map_of(inputs[0]), map_of(inputs[1]), map_of(inputs[2]), map_of(got[3]), map_of(out_grad)};
 
   Emulator::element_bytes = 2;
@@ -93,6 +108,8 @@ void check(tile::Attention problem, int64_t width, const Tensor& key_lengths = {
     INFO("result ", i);
     CHECK_CLOSE(got[i], want[i], 1e-2);
   }
+  if (bias.defined())
+    CHECK_CLOSE(bias_grad.narrow(3, 0, problem.keys), with_gradients(attend(), {mask}, out_grad.to(float64))[0], 1e-2);
 }
 
 }  // namespace
@@ -113,6 +130,13 @@ TEST_CASE("emulated attention: all keys, with a narrow head") {
   check({.batch = 1, .heads = 1, .queries = 70, .keys = 141, .scale = 0.3F}, 24);
 }
 
+TEST_CASE("emulated attention: a bias for each head, which hides all keys from one query") {
+  const Tensor bias = where(rand({2, 49, 71}) < 0.2, -INFINITY, randn({2, 49, 71})).to(bfloat16);
+  bias.select(1, 7).fill_(-INFINITY);
+  check({.batch = 2, .heads = 2, .group = 2, .queries = 49, .keys = 71, .scale = 0.2F, .bias_head_stride = 49 * 71}, 32,
+        {}, bias);
+}
+
 TEST_CASE("emulated attention: a window at the end of each item's keys") {
   check({.batch = 2,
          .heads = 1,
@@ -124,3 +148,14 @@ TEST_CASE("emulated attention: a window at the end of each item's keys") {
          .scale = 0.2F},
         32, tensor({300, 77}, {.dtype = int32}));
 }
+
+#if REEL_WITH_CUDA
+TEST_CASE("attention with a bias compiles") {
+  if (gpu::is_available() && gpu::properties().major != 9) return;
+  using namespace detail::cuda;
+  AttentionProblem problem{.is_bfloat16 = true};
+  problem.tensors.fill({{2, 3, 64, 64}, {12288, 4096, 64, 1}});
+  for (const AttentionPass pass : {AttentionPass::forward, AttentionPass::backward})
+    CHECK_EQ(compile_for_gpu(detail::FusedAttention(problem, pass, Device::cuda()), {}), 1);
+}
+#endif

@@ -36,6 +36,7 @@ class Emulator {
   static int warp() { return thread() / 32; }
   static int block();
   static int blocks();
+  static void await_earlier_kernels() {}
   static void sync_warp();
   static void sync_block();
   static void sync_cluster();

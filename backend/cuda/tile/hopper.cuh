@@ -14,6 +14,7 @@ struct Hopper {
   static int warp() { return __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0); }
   static int block() { return blockIdx.x; }
   static int blocks() { return gridDim.x; }
+  static void await_earlier_kernels() { detail::await_earlier_kernels(); }
   static void sync_warp() { __syncwarp(); }
   static void sync_block() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

@@ -13,6 +13,8 @@ inline constexpr int step_bytes = 32;
 /// One warpgroup loads, and two multiply.
 inline constexpr int threads = 3 * 128;
 
+inline constexpr float log2_of_e = 1.4426950408889634F;
+
 /// Two blocks, a cluster, may take neighbouring tiles. Each loads half of the operand that they share for both, which
 /// relieves the L2 cache.
 enum class Pairing : uint8_t { none, side_by_side, stacked };
@@ -114,6 +116,7 @@ struct Problem {
   Phases phases_across{};
   int32_t later_depths[most_terms - 1]{};  ///< of further products, which are added to the first
   const void* bias = nullptr;
+  const int32_t* is_wanted = nullptr;  ///< if it is there and 0, the persistent kernel does nothing
   StorePorts ports{};
 };
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "reel/autograd/apply.h"
 #include "reel/autograd/views.h"
 #include "reel/compiler/expr/copy.h"
 #include "reel/ops/attention/cuda/buckets.h"
@@ -113,6 +114,7 @@ AttentionProblem problem_of(const AttentionCall& call, const Tensors& tensors) {
   for (const Slot slot : {query, key, value, bias}) {
     if (tensors[slot].defined()) layouts[slot] = described(tensors[slot].shape(), tensors[slot].strides());
   }
+  if (trains_bias) layouts[bias_grad] = layouts[bias];
   layouts[out] = ordered_like(q, tensors[value].size(3));
   // Without lengths cuDNN's backward pass scores the unused part of its last tile as 0, which can overflow into NaN.
   const bool has_partial_tile = call.keys() % 128 != 0 || call.queries() == 1;
@@ -127,7 +129,11 @@ AttentionProblem problem_of(const AttentionCall& call, const Tensors& tensors) {
   layouts[query_grad] = ordered_like(q, q.size(3));
   layouts[key_grad] = ordered_like(tensors[key], q.size(3));
   layouts[value_grad] = ordered_like(tensors[value], tensors[value].size(3));
-  if (trains_bias) layouts[bias_grad] = layouts[bias];
+  if (trains_bias && tiles_take(problem)) {  // They leave the sum over the batch or the heads to the caller.
+    const Shape scores{q.size(0), q.size(1), call.queries(), call.keys()};
+    layouts[bias_grad] =
+        described(scores, contiguous_strides({scores[0], scores[1], scores[2], round_up(scores[3], 8)}));
+  }
   return problem;
 }
 
@@ -221,6 +227,7 @@ autograd::Grads fused_gradients(const autograd::Backward& pass, const AttentionP
     clear_padding(tensors[key_grad], tensors[key_lengths]);
     clear_padding(tensors[value_grad], tensors[key_lengths]);
   }
+  if (problem.has(bias_grad)) tensors[bias_grad] = sum_to(tensors[bias_grad], tensors[bias].shape());
   return {tensors[query_grad], tensors[key_grad], tensors[value_grad], tensors[bias_grad]};
 }
 
@@ -278,7 +285,9 @@ Tensor fused_attention(const AttentionCall& call) {
   if (problem.has(key_lengths)) fill_lengths(tensors, seen);
   if (problem.has(seed)) fill_seed(tensors);
   launch_pass(problem, AttentionPass::forward, tensors);
-  if (const Tensor masked = fully_masked_queries(tensors, seen); masked.defined()) clear_masked_rows(tensors, masked);
+  const bool clears_by_itself = problem.has(bias) && tiles_take(problem);
+  if (const Tensor masked = clears_by_itself ? Tensor() : fully_masked_queries(tensors, seen); masked.defined())
+    clear_masked_rows(tensors, masked);
 
   const Tensor output = autograd::record({.name = attention_op,
                                           .inputs = {tensors[query], tensors[key], tensors[value], tensors[bias]},
@@ -291,9 +300,11 @@ Tensor fused_attention(const AttentionCall& call) {
 }
 
 Tensor attention_in_buckets(const AttentionCall& call) {
-  const bool is_for_tiles = call.dropout_p == 0 && !needs_bias(call) &&
-                            suits_attention_tiles(std::max(call.query.size(-1), call.value.size(-1)), call.keys(),
-                                                  call.visibility.keys_before, call.visibility.keys_after);
+  const bool is_for_tiles =
+      call.dropout_p == 0 &&
+      (!needs_bias(call) || bias_suits_attention_tiles(call.scores.numel(), call.keys(), is_recorded({call.mask}))) &&
+      suits_attention_tiles(std::max(call.query.size(-1), call.value.size(-1)), call.keys(),
+                            call.visibility.keys_before, call.visibility.keys_after);
   const bool may_pad = may_be_fused(call) && !is_plain_decoding(call) && !is_for_tiles;
   const std::optional<AttentionCall> padded = may_pad ? padded_to_bucket(call) : std::nullopt;
   const Tensor output = padded ? fused_attention(*padded) : Tensor();

@@ -46,6 +46,18 @@ class QueryGradient : AttentionWalk<Machine, Setup, backward_stages.rows, false>
     for (float& mean : means) mean = Walk::sum_of_row(mean);
   }
 
+  void store_bias_grad(const uint32_t (&pairs)[step_keys / 4], const Tile& tile, int first_key) const {
+    const int64_t first_row = this->head_number(tile, tile.head) * problem().queries;
+    REEL_UNROLL
+    for (int i = 0; i < step_keys / 4; ++i) {
+      const int query = this->row_of(tile, i % 2);
+      const int key = first_key + i / 2 * 8 + this->lane() % 4 * 2;
+      if (query < problem().queries && key < problem().keys)
+        static_cast<uint32_t*>(problem().bias_grad)[((first_row + query) * problem().bias_grad_stride() + key) / 2] =
+            pairs[i];
+    }
+  }
+
   template <class Map>
   void compute(const Map* maps, const Tile& tile) {
     const int64_t head = this->head_number(tile, tile.head);
@@ -80,6 +92,7 @@ class QueryGradient : AttentionWalk<Machine, Setup, backward_stages.rows, false>
       if (!IsFirst) Walk::add_weighted_sum(query_grads, score_grads, this->operand_at(held, 0));
       Walk::template await<IsFirst ? 1 : 2>(scores);
       this->pass_turn();
+      this->add_bias(scores, tile, tile.head, first_key);
       this->hide_unseen(scores, tile, first_key);
       REEL_UNROLL
       for (int i = 0; i < step_keys / 2; ++i)
@@ -89,6 +102,7 @@ class QueryGradient : AttentionWalk<Machine, Setup, backward_stages.rows, false>
       REEL_UNROLL
       for (int i = 0; i < step_keys / 2; ++i) grads[i] = scores[i] * (grads[i] - means[Walk::row_half_of(i)]);
       Walk::round(score_grads, grads);
+      if (Setup::has_bias && problem().bias_grad != nullptr) store_bias_grad(score_grads, tile, first_key);
     };
     this->take_steps(tile, held, step);
     this->finish_steps(held, query_grads, score_grads, 0);
@@ -164,10 +178,14 @@ class KeyValueGradients : AttentionWalk<Machine, Setup, backward_stages.rows, tr
     float key_grads[widest_head / 2]{};
     float value_grads[widest_head / 2]{};
     uint32_t score_grads[step_queries / 4]{};
+    int head = tile.head * problem().group;
     uint32_t held = Walk::no_stage;
     const auto step = [&]<bool IsFirst>(uint32_t stage, int first_query) {
-      const Terms offsets = load_terms(stage, 0);
-      const Terms means = load_terms(stage, 1);
+      // A bias needs their registers first.
+      Terms offsets;
+      Terms means;
+      const auto load_both = [&] { offsets = load_terms(stage, 0), means = load_terms(stage, 1); };
+      if (!Setup::has_bias) load_both();
       float scores[step_queries / 2];
       float grads[step_queries / 2];
       Walk::begin_products(key_grads);
@@ -176,6 +194,8 @@ class KeyValueGradients : AttentionWalk<Machine, Setup, backward_stages.rows, tr
       if (!IsFirst) Walk::add_weighted_sum(key_grads, score_grads, this->operand_at(held, 0));
       Walk::template await<IsFirst ? 1 : 2>(scores);
       this->pass_turn();
+      this->add_bias(scores, tile, head, first_query);
+      if (Setup::has_bias) load_both();
       this->hide_unseen(scores, tile, first_query);
       REEL_UNROLL
       for (int i = 0; i < step_queries / 2; ++i) scores[i] = Machine::exp2(scores[i] * scale + offsets.of_sum(i));
@@ -191,7 +211,7 @@ class KeyValueGradients : AttentionWalk<Machine, Setup, backward_stages.rows, tr
       Walk::template await<0>(value_grads);
     };
     REEL_ROLLED
-    for (int head = 0; head < problem().group; ++head) this->take_steps(tile, held, step);
+    for (; head < (tile.head + 1) * problem().group; ++head) this->take_steps(tile, held, step);
     this->finish_steps(held, key_grads, score_grads, 0);
     this->store(maps, 0, tile, key_grads, problem().scale, problem().scale);
     this->store(maps, 1, tile, value_grads, 1, 1);

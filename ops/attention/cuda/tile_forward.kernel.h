@@ -74,6 +74,7 @@ class AttentionForward : AttentionWalk<Machine, Setup, forward_stages.rows, fals
       Walk::find_scores(scores, queries, this->operand_at(stage, 0));
       if (!IsFirst) Walk::add_weighted_sum(out, weights, this->operand_at(held, 1));
       Walk::template await<IsFirst ? 0 : 1>(scores);
+      this->add_bias(scores, tile, tile.head, first_key);
       this->hide_unseen(scores, tile, first_key);
       exponentiate(scores, rows);
       if (!IsFirst) {

@@ -60,6 +60,13 @@ struct Attention {
   const int32_t* key_lengths = nullptr;
   float* statistics = nullptr;  ///< [batch, heads, queries]: the log of each row's sum
   QueryTerms* terms = nullptr;  ///< [batch, heads, steps of whole tiles], from one backward kernel to the other
+  /// [queries, keys] for each item and head, which is added to the scaled scores.
+  const void* bias = nullptr;
+  int64_t bias_item_stride = 0;
+  int64_t bias_head_stride = 0;
+  void* bias_grad = nullptr;  ///< [batch, heads, queries, bias_grad_stride()]. It allows no band and no lengths.
+
+  [[nodiscard]] constexpr int64_t bias_grad_stride() const { return (int64_t{keys} + 7) / 8 * 8; }
 };
 
 }  // namespace reel::detail::tile

@@ -7,10 +7,8 @@
 // What the three kernels for attention share. A warpgroup keeps 64 *rows* of the scores, and steps through their
 // *columns*. The rows are queries, or keys in the kernel that finds the gradients of keys and values.
 //
-//   Setup   Element, and multiply<Adds, IsTransposed>(sums, a, b) for a wgmma whose `a` is four registers
+//   Setup   Element, has_bias, and multiply<Adds, IsTransposed>(sums, a, b) for a wgmma whose `a` is four registers
 namespace reel::detail::tile {
-
-inline constexpr float log2_of_e = 1.4426950408889634F;
 
 /// Row r sees column c if that exists, and c - r is between two bounds.
 struct Band {
@@ -65,6 +63,7 @@ class AttentionWalk {
     if (Machine::thread() == 0) ring_.set_up(1, 8);
     if (warp_ == 1 && lane_ < Attention::operands) Machine::prefetch_map(maps[lane_]);
     Machine::sync_block();
+    Machine::await_earlier_kernels();
     if (warp_ < 4) {
       Machine::shed_registers();
       if (warp_ == 0 && Machine::is_elected()) for_each_tile(load);
@@ -231,6 +230,30 @@ class AttentionWalk {
   }
   static float sum_of_row(float value) {
     return across_row(value, [](float a, float b) { return a + b; });
+  }
+
+  /// `head` is that of the queries. The scores are not scaled yet.
+  void add_bias(Sums<StepColumns>& scores, const Tile& tile, int head, int first_column) const {
+    if constexpr (Setup::has_bias) {
+      const T* const bias = static_cast<const T*>(problem_.bias) + tile.item * problem_.bias_item_stride +
+                            head * problem_.bias_head_stride;
+      const int last_row = (AreRowsKeys ? problem_.keys : problem_.queries) - 1;
+      const int own = first_column + lane_ % 4 * 2;
+      const int columns = (AreRowsKeys ? problem_.queries : problem_.keys) - own;
+      const int row_stride = AreRowsKeys ? 1 : problem_.keys;
+      const int column_stride = AreRowsKeys ? problem_.keys : 1;
+      const float unscale = 1 / problem_.scale;
+      REEL_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        int offset = math::minimum(row_of(tile, half), last_row) * row_stride + own * column_stride;
+        REEL_UNROLL
+        for (int i = 0; i < StepColumns / 4; ++i) {
+          if (i / 2 * 8 + i % 2 < columns) scores[i / 2 * 4 + 2 * half + i % 2] += float{bias[offset]} * unscale;
+          offset += (i % 2 == 0 ? 1 : 7) * column_stride;
+        }
+        Machine::sync_warp();  // The registers hold the loads of only one row.
+      }
+    }
   }
 
   void hide_unseen(Sums<StepColumns>& scores, const Tile& tile, int first_column) const {

@@ -9,8 +9,8 @@
 #include "reel/tensor/layout.h"
 #include "reel/tensor/settings.h"
 
-// Attention on Hopper for heads of up to 64 elements, with any band and lengths. With wider heads the products weigh
-// more than the exponentials, and cuDNN's backward pass has fewer of them.
+// Attention on Hopper for heads of up to 64 elements, with any band, lengths and bias. With wider heads the products
+// weigh more than the exponentials, and cuDNN's backward pass has fewer of them.
 namespace reel::detail {
 namespace {
 
@@ -41,6 +41,9 @@ Attention attention_of(const AttentionProblem& problem) {
   const auto reach = [](int32_t keys) {
     return keys < 0 ? Attention::unlimited : std::min(keys, Attention::unlimited);
   };
+  const auto bias_stride = [&](size_t d) {
+    return problem.tensors[bias].sizes[d] > 1 ? problem.tensors[bias].strides[d] : 0;
+  };
   return {.batch = static_cast<int32_t>(batch),
           .heads = static_cast<int32_t>(heads),
           .group = static_cast<int32_t>(heads / problem.tensors[key].sizes[1]),
@@ -49,7 +52,9 @@ Attention attention_of(const AttentionProblem& problem) {
           .keys_before = reach(problem.keys_before),
           .keys_after = reach(problem.keys_after),
           .align_last = problem.align_last ? 1 : 0,
-          .scale = problem.scale};
+          .scale = problem.scale,
+          .bias_item_stride = bias_stride(0),
+          .bias_head_stride = bias_stride(1)};
 }
 
 using Maps = std::array<tile::TensorMap, Attention::operands>;
@@ -69,7 +74,8 @@ class AttentionKernel {
         results_(std::move(results)),
         blank_(attention_of(problem)),
         function_({"reel/ops/attention/cuda/tiles.cuh", fmt::format("tile::attend<tile::{}, Setup>", pass),
-                   fmt::format("struct Setup {{\nusing Element = {};\n{}{}}};\n", cuda::type_name(dtype_of(problem)),
+                   fmt::format("struct Setup {{\nusing Element = {};\nstatic constexpr bool has_bias = {};\n{}{}}};\n",
+                               cuda::type_name(dtype_of(problem)), problem.has(bias),
                                multiply_source(dtype_of(problem), 64), multiply_source(dtype_of(problem), 128))}) {
     const auto [batch, heads, rows, width] = problem.tensors[results_[0]].sizes;
     const int64_t tiles = ceil_div(rows, tile::resident_rows);
@@ -88,6 +94,8 @@ class AttentionKernel {
     attention.query_lengths = static_cast<const int32_t*>(run.data[query_lengths]);
     attention.key_lengths = static_cast<const int32_t*>(run.data[key_lengths]);
     attention.statistics = static_cast<float*>(run.data[statistics]);
+    attention.bias = run.data[bias];
+    attention.bias_grad = run.data[bias_grad];
     attention.terms = static_cast<tile::QueryTerms*>(run.workspace);
     for (size_t i = 0; i < results_.size(); ++i) maps[Attention::result + i] = map_of(run, problem_, results_[i], 16);
     function_.launch(grid_, cuda::stream_of(run), {maps.data()}, attention);
@@ -142,15 +150,23 @@ bool suits_attention_tiles(int64_t widest_head, int64_t keys, int64_t keys_befor
          (is_short || are_deterministic_algorithms_enabled());
 }
 
+bool bias_suits_attention_tiles(int64_t score_count, int64_t keys, bool is_trained) {
+  // cuDNN is slow with few keys, and very slow with the bias's gradient, which here has a number for each score.
+  constexpr int64_t few_keys = 64;
+  constexpr int64_t most_scores = 1 << 30;
+  return (is_trained || keys <= few_keys) && score_count <= most_scores;
+}
+
 bool tiles_take(const AttentionProblem& problem) {
   const auto [batch, heads, queries, width] = problem.tensors[query].sizes;
   const int64_t keys = problem.tensors[key].sizes[2];
   const int64_t length = std::max(queries, keys);
   return suits_attention_tiles(std::max(width, problem.tensors[value].sizes[3]), keys, problem.keys_before,
                                problem.keys_after) &&
-         !problem.has(bias) && problem.dropout == 0 &&
-         problem.tensors[key].sizes[1] == problem.tensors[value].sizes[1] && length <= Attention::unlimited / 2 &&
-         batch * heads * ceil_div(length, tile::resident_rows) < 1 << 30;
+         (!problem.has(bias) ||
+          bias_suits_attention_tiles(batch * heads * queries * keys, keys, problem.has(bias_grad))) &&
+         problem.dropout == 0 && problem.tensors[key].sizes[1] == problem.tensors[value].sizes[1] &&
+         length <= Attention::unlimited / 2 && batch * heads * ceil_div(length, tile::resident_rows) < 1 << 30;
 }
 
 }  // namespace reel::detail

@@ -9,7 +9,7 @@ namespace reel::detail::tile {
 template <template <class, class> class Pass, class Setup>
 __global__ void __launch_bounds__(threads, 1) attend(const __grid_constant__ Array<TensorMap, Attention::operands> maps,
                                                      const __grid_constant__ Attention problem) {
-  overlap_launch();
+  let_later_kernels_start();
   Pass<Hopper, Setup>(problem).run(maps.at);
 }
 

@@ -154,14 +154,16 @@ DEVICE_TEST("half-precision attention: masks") {
   allowed.select(2, 5).fill_(false);
   const Tensor left_padding = arange(192).ge(tensor({150, 192}).view({2, 1, 1, 1}));
   const auto learned = [](const Shape& sizes) { return AttentionOptions{.attn_mask = randn(sizes).requires_grad_()}; };
-  check({{"bool, with a fully masked query", shape, shape, {.attn_mask = allowed}},
-         {"causal, padded on the left", shape, shape, {.attn_mask = left_padding, .is_causal = true}},
-         {"the lowest number for -infinity", shape, shape, {.attn_mask = randn({192, 192}).gt(0).mul(-3e38)}},
-         {"odd sizes", {2, 2, 19, 16}, {2, 2, 35, 16}, {.attn_mask = randn({19, 35})}},
-         {"learned for each head", shape, shape, learned({2, 192, 192})},
-         {"learned for each item and head", shape, shape, learned({2, 2, 192, 192})},
-         {"learned for each item", shape, shape, learned({2, 1, 192, 192})},
-         {"learned for all", shape, shape, learned({192, 192})}});
+  check_both_routes(
+      {{"bool, with a fully masked query", shape, shape, {.attn_mask = allowed}},
+       {"causal, padded on the left", shape, shape, {.attn_mask = left_padding, .is_causal = true}},
+       {"the lowest number for -infinity", shape, shape, {.attn_mask = randn({192, 192}).gt(0).mul(-3e38)}},
+       {"odd sizes", {2, 2, 19, 16}, {2, 2, 35, 16}, {.attn_mask = randn({19, 35})}},
+       {"learned for each head", shape, shape, learned({2, 192, 192})},
+       {"learned for each item and head", shape, shape, learned({2, 2, 192, 192})},
+       {"learned for each item", shape, shape, learned({2, 1, 192, 192})},
+       {"learned in windows", {70, 3, 49, 32}, {70, 3, 49, 32}, learned({3, 49, 49})},
+       {"learned for all", shape, shape, learned({192, 192})}});
 }
 
 DEVICE_TEST("attention's dropout follows the seed, and the backward pass uses the same mask") {
