@@ -2,6 +2,7 @@
 #include "reel/autograd/apply.h"
 #include "reel/autograd/views.h"
 #include "reel/ops/loss/loss.h"
+#include "reel/ops/loss/product_loss.h"
 #include "reel/ops/loss/reduction.h"
 #include "reel/ops/operands.h"
 #include "reel/runtime/guards.h"
@@ -261,7 +262,7 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions&
 
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
   constexpr const char* op = "cross_entropy";
-  static const Formulas plain(op, "cross_entropy_backward", Kind::plain);
+  static const Formulas plain(plain_loss_name, plain_gradient_name, Kind::plain);
   static const Formulas general(op, "cross_entropy_backward", Kind::general);
   const double smoothing = options.label_smoothing;
   if (!(smoothing >= 0 && smoothing <= 1)) fail(op, "label_smoothing must lie in [0, 1], but is {}", smoothing);

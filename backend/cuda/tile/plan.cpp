@@ -16,6 +16,7 @@ constexpr TileShape persistent_shapes[] = {{2, 128, true},  {1, 256, false}, {2,
 constexpr TileShape split_shapes[] = {{2, 160, false, true}, {2, 128, false, true}, {1, 256, false, true},
                                       {2, 96, false, true},  {1, 128, false, true}, {2, 64, false, true},
                                       {1, 64, false, true},  {1, 32, false, true}};
+constexpr Transform no_transform{"reel/backend/cuda/tile/product.kernel.h", "tile::NoTransform"};
 /// What a thread has for its results and its epilogue.
 constexpr int registers = 170;
 
@@ -126,7 +127,7 @@ bool may_store_late(const Job& job, const TileShape& shape) {
   constexpr int64_t least_stages = 16;
   constexpr int most_registers = 44;
   const int sums = job.epilogue.sums();
-  return shape.columns == 256 && is_half(job.factors.dtype) && !ends_early(job.factors) &&
+  return shape.columns == 256 && is_half(job.factors.dtype) && job.factors.phases() == 1 && !ends_early(job.factors) &&
          stages_of(job.factors) >= least_stages && job.epilogue.registers(2) + 8 * sums <= most_registers &&
          (sums == 0 || 2 * Tiling(job, shape).across <= multiprocessors());
 }
@@ -167,32 +168,28 @@ TileShape completed(const Job& job, TileShape shape) {
   return shape;
 }
 
-PlanPtr persistent_plan(const Job& job, const Node& node, const TileShape& sizes, const std::string& epilogue) {
-  const TileShape shape = completed(job, sizes);
+TileKernel compile_persistent(const Job& job, const TileShape& shape) {
   const bool is_rolled = shape.stores_late || wants_rolling(job, shape);
   const int held = std::min(pieces_at_once(job, shape), is_rolled ? 2 : INT32_MAX);
-  const TileKernel kernel(job.factors, shape,
-                          fmt::format("tile::{}tile_product<Setup, Epilogue>", shape.is_paired() ? "paired_" : ""),
-                          fmt::format("static constexpr bool has_bias = {}, has_phases = {}, is_rolled = {};\n"
-                                      "static constexpr int short_terms = {}, last_steps = {}, pieces_at_once = {};",
-                                      job.bias_operand.has_value(), job.factors.phases() > 1, is_rolled,
-                                      short_terms_of(job.factors), ends_early(job.factors) ? 2 : 4, held),
-                          epilogue);
-  const Tiling tiling(job, shape);
-  const int64_t parts = tiling.blocks / tiling.across;
-  PlanPtr plan = make_plan("nvrtc", job.epilogue.workspace_bytes(parts),
-                           [job, kernel, tiling, is_reversed = node.is_reversed](const Run& run) {
-                             Problem problem = job.factors.problem;
-                             problem.is_reversed = is_reversed ? 1 : 0;
-                             problem.bias = job.bias_operand ? run.data[*job.bias_operand] : nullptr;
-                             problem.ports = job.epilogue.bind(run);
-                             kernel.launch(run, tiling.blocks, problem);
-                           });
-  return job.epilogue.finish(std::move(plan), node, parts);
+  const Transform transform = job.transform.value_or(no_transform);
+  return {job.factors, shape,
+          fmt::format("tile::{}tile_product<Setup, Epilogue, {}>", shape.is_paired() ? "paired_" : "", transform.name),
+          fmt::format("static constexpr bool has_bias = {}, has_phases = {}, is_rolled = {};\n"
+                      "static constexpr int short_terms = {}, last_steps = {}, pieces_at_once = {};",
+                      job.bias_operand.has_value(), job.factors.phases() > 1, is_rolled, short_terms_of(job.factors),
+                      ends_early(job.factors) ? 2 : 4, held),
+          fmt::format("#include \"{}\"\n{}", transform.header, job.epilogue.definition())};
+}
+
+PlanPtr persistent_plan(const Job& job, const Node& node, const TileShape& sizes) {
+  const PersistentKernel kernel(job, completed(job, sizes), node.is_reversed);
+  PlanPtr plan = make_plan("nvrtc", job.epilogue.workspace_bytes(kernel.parts()),
+                           [kernel](const Run& run) { kernel.launch(run); });
+  return job.epilogue.finish(std::move(plan), node, kernel.parts());
 }
 
 /// The product after a copy of b into the workspace, with its depth contiguous and each tap in whole cache lines.
-PlanPtr after_repacking(Job job, const Node& node, const TileShape& shape, const std::string& epilogue) {
+PlanPtr after_repacking(Job job, const Node& node, const TileShape& shape) {
   const Factors given = job.factors;
   const int64_t size = element_size(given.dtype);
   const int64_t padded = round_up(given.problem.depth, line_bytes / size);
@@ -211,7 +208,7 @@ PlanPtr after_repacking(Job job, const Node& node, const TileShape& shape, const
   const std::shared_ptr<const Plan> repack = select_plan(Node::of(copy, node.device, {"repack"}));
   job.factors.b = {space[0], space[1] * padded, space[2], space[1], padded};
   job.factors.is_b_transposed = false;
-  const std::shared_ptr<const Plan> product = persistent_plan(job, node, shape, epilogue);
+  const std::shared_ptr<const Plan> product = persistent_plan(job, node, shape);
   const int64_t offset = round_up(product->workspace_bytes, 256);
   return make_plan("nvrtc", offset + space[0] * space[1] * padded * size, [=, b = given.b_operand](const Run& run) {
     SmallVector<void*, 32> data(run.data, run.data + count);
@@ -260,29 +257,42 @@ bool needs_repacking(const Factors& factors) {
          factors.b.stride * element_size(factors.dtype) % chunk_bytes != 0;
 }
 
+PersistentKernel::PersistentKernel(const Job& job, const TileShape& shape, bool is_reversed)
+    : job_(job),
+      kernel_(compile_persistent(job, shape)),
+      tiles_across_(Tiling(job, shape).across),
+      blocks_(Tiling(job, shape).blocks),
+      is_reversed_(is_reversed) {}
+
+void PersistentKernel::launch(const Run& run, const int32_t* is_wanted) const {
+  Problem problem = job_.factors.problem;
+  problem.is_reversed = is_reversed_ ? 1 : 0;
+  problem.bias = job_.bias_operand ? run.data[*job_.bias_operand] : nullptr;
+  problem.is_wanted = is_wanted;
+  problem.ports = job_.epilogue.bind(run);
+  kernel_.launch(run, blocks_, problem);
+}
+
 PlanPtr prepare(const Job& job, const Node& node) {
   std::vector<TileShape> shapes;
   std::ranges::copy_if(persistent_shapes, std::back_inserter(shapes), [&](const TileShape& shape) {
     return pieces_at_once(job, shape) > 0 && Tiling(job, shape).blocks > 0;
   });
-  const std::string epilogue = job.epilogue.definition();
-  return fastest_shape(
-      std::move(shapes),
-      [&](const TileShape& shape) {
-        const Tiling tiling(job, shape);
-        // A product's rows often change from step to step, and each new shape would have to be compiled.
-        const bool is_late = completed(job, shape).stores_late;
-        if (std::holds_alternative<Lines>(job.factors.a)) {
-          const int64_t percent = is_late ? 95 : (shape.takes_turns ? 100 : 110);
-          return tiling.across * stage_cost(shape) * (int64_t{256} / shape.rows()) * percent;
-        }
-        return ceil_div(tiling.tiles, tiling.blocks) * stage_cost(shape) * (is_late ? 95 : 100);
-      },
-      [&](const TileShape& shape) {
-        return wants_repacking(job.factors, shape) ? after_repacking(job, node, shape, epilogue)
-                                                   : persistent_plan(job, node, shape, epilogue);
-      },
-      fmt::format("tiles {:x}", std::hash<std::string>()(epilogue)), node);
+  const auto cost = [&](const TileShape& shape) {
+    const Tiling tiling(job, shape);
+    const bool is_late = may_store_late(job, shape);
+    // A product's rows often change from step to step, and each new shape would have to be compiled.
+    if (std::holds_alternative<Lines>(job.factors.a)) {
+      const int64_t percent = is_late ? 95 : (shape.takes_turns ? 100 : 110);
+      return tiling.across * stage_cost(shape) * (int64_t{256} / shape.rows()) * percent;
+    }
+    return ceil_div(tiling.tiles, tiling.blocks) * stage_cost(shape) * (is_late ? 95 : 100);
+  };
+  const auto build = [&](const TileShape& shape) {
+    return wants_repacking(job.factors, shape) ? after_repacking(job, node, shape) : persistent_plan(job, node, shape);
+  };
+  const size_t hash = std::hash<std::string>()(job.epilogue.definition());
+  return fastest_shape(std::move(shapes), cost, build, fmt::format("tiles {:x}", hash), node);
 }
 
 bool can_split(const Factors& factors, const Node& node, size_t result) {

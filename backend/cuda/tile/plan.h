@@ -5,11 +5,38 @@
 
 namespace reel::detail::tile {
 
+/// A class template that is like NoTransform in product.kernel.h.
+struct Transform {
+  const char* header;
+  const char* name;
+};
+
 /// A node as the persistent kernel sees it.
 struct Job {
   Factors factors;
   std::optional<size_t> bias_operand;
   cuda::Epilogue epilogue;
+  std::optional<Transform> transform{};
+};
+
+/// The persistent kernel, for a job and one shape of tile.
+class PersistentKernel {
+ public:
+  PersistentKernel(const Job& job, const TileShape& shape, bool is_reversed);
+
+  /// `is_wanted` is that of the Problem.
+  void launch(const Run& run, const int32_t* is_wanted = nullptr) const;
+
+  [[nodiscard]] int64_t tiles_across() const { return tiles_across_; }
+  /// Of the epilogue's sums.
+  [[nodiscard]] int64_t parts() const { return blocks_ / tiles_across_; }
+
+ private:
+  Job job_;
+  TileKernel kernel_;
+  int64_t tiles_across_;
+  int64_t blocks_;
+  bool is_reversed_;
 };
 
 /// The store of operand `result`, if the persistent kernel can do it.

@@ -11,7 +11,14 @@
 //   is_rolled       the pieces share one copy of the epilogue's code
 namespace reel::detail::tile {
 
-template <class Machine, class Setup, class Epilogue>
+/// A transform sees a warp's sums in registers, before they are rounded. A tile that is stored late has none.
+template <class Machine, class Setup>
+struct NoTransform {
+  static void apply(typename Pipeline<Machine, Setup>::Sums& /*sums*/, const Problem& /*problem*/,
+                    const Place& /*own*/) {}
+};
+
+template <class Machine, class Setup, class Epilogue, template <class, class> class Transform = NoTransform>
 class Block {
  public:
   explicit Block(const Problem& problem) : problem_(problem) {}
@@ -23,8 +30,11 @@ class Block {
       stages_.set_up(1);
       for (int group = 0; group < 2; ++group) Machine::set_up(turn_of(group), 4);
     }
+    if (warp_ == 1 && lane_ < 2 * Setup::terms) Machine::prefetch_map(maps[lane_]);
     Machine::sync_block();
     if constexpr (shape.is_paired()) Machine::sync_cluster();
+    Machine::await_earlier_kernels();
+    if (problem_.is_wanted != nullptr && *problem_.is_wanted == 0) return;
     if (warp_ < 4) {
       Machine::shed_registers();
       if (warp_ == 0 && Machine::is_elected()) walk_.load(stages_, maps);
@@ -132,6 +142,7 @@ class Block {
       stages_.finish(sums);
       if (shape.takes_turns && tile + Machine::blocks() < walk_.tiles())
         stages_.skip(walk_.stages_of(tile + Machine::blocks()));
+      Transform<Machine, Setup>::apply(sums, problem_, own);
       store.store(sums, own, held);
     }
   }

@@ -16,6 +16,7 @@ class SplitBlock {
   void run(const Map& a, const Map& b) {
     if (Machine::thread() == 0) stages_.set_up(4);
     Machine::sync_block();
+    Machine::await_earlier_kernels();
     if (warp_ < 4) {
       Machine::shed_registers();
       if (Machine::is_elected()) load_stages(a, b);
