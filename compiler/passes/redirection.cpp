@@ -15,7 +15,8 @@ std::optional<Region> redirected(const Node& part, const Region& copy) {
   const std::optional<Region> moved = moved_to(copy, part.map.shape, copy.inputs[0], part.map.outputs[0]);
   if (!moved) return {};
   Region region = part.map;
-  region.graph.outputs[0] = region.rounded_output(0);
+  // Without a needless rounding a copy stays one, which more kernels take as a store.
+  if (moved->outputs[0].dtype != region.outputs[0].dtype) region.graph.outputs[0] = region.rounded_output(0);
   region.outputs[0] = moved->outputs[0];
   return region;
 }

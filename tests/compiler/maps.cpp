@@ -163,6 +163,15 @@ TEST_CASE("parts go straight through the cast that alone reads their whole") {
     map [4, 3] { %y:bfloat16{8, 1} at 3 = exp(%x:float32) }
     return %y:bfloat16[4, 6]{8, 1})");
   test.leaves(program("return %y:bfloat16[4, 6]{8, 1}, %cat:float32[4, 6]"));
+  test.turns(R"(%x = external
+    map [4] { %stack:bfloat16 = %x:bfloat16 }
+    map [4] { %stack:bfloat16 at 4 = neg(%x:bfloat16) }
+    map [4, 2] { %y:bfloat16 = %stack:bfloat16{1, 4} }
+    return %y:bfloat16[8])",
+             R"(%x = external
+    map [4] { %y:bfloat16{2} = %x:bfloat16 }
+    map [4] { %y:bfloat16{2} at 1 = neg(%x:bfloat16) }
+    return %y:bfloat16[8])");
 }
 
 TEST_CASE("an index is made once for the same positions, unless they change") {
