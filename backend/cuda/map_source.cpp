@@ -29,7 +29,8 @@ std::string term_source(const Term& term, std::string_view operands, bool is_rou
   if (term.op == Op::cast)
     return fmt::format("rounded_as<{}, {}>({})", type, type_name(static_cast<DType>(term.detail)), operands);
   if (term.op == Op::sigmoid && term.type == float32) return fmt::format("quick_sigmoid<{}>({})", is_rough, operands);
-  if (term.op == Op::exp && term.type == float32 && is_rough) return fmt::format("rough_exp({})", operands);
+  if ((term.op == Op::exp || term.op == Op::erf) && term.type == float32 && is_rough)
+    return fmt::format("rough_{}({})", name_of(term.op), operands);
   return fmt::format("math::{}({})", name_of(term.op), operands);
 }
 

@@ -47,6 +47,18 @@ inline float rough_exp2(float power) {
 /// Two instructions in place of eight, with a relative error of about |x| / 2^24.
 inline float rough_exp(float x) { return rough_exp2(x * 1.44269504F); }
 
+/// Half as long as the exact one. It and its distance from 1 have relative errors of about 2^-15, until rounding
+/// takes over. The polynomial is a minimax fit of -log2(erfc(x)) up to 4.2, and keeps rising beyond.
+inline float rough_erf(float x) {
+  const float size = math::abs(x);
+  float power = -0.00257650378F;
+  power = power * size + 0.0280510767F;
+  power = power * size - 0.146658642F;
+  power = power * size - 0.919338699F;
+  power = power * size - 1.62784998F;
+  return size < 0x1p-7F ? x * 1.12837917F : math::copysign(1 - rough_exp2(power * size), x);
+}
+
 /// The reciprocal is within one unit in the last place. An exact division would make SiLU bound by arithmetic.
 template <bool IsRough>
 float quick_sigmoid(float x) {

@@ -4,6 +4,7 @@
 
 #include "reel/autograd/autocast.h"
 #include "reel/autograd/backward.h"
+#include "reel/ops/arrange/arrange.h"
 #include "reel/ops/creation/creation.h"
 #include "reel/tensor/settings.h"
 #include "support/op_table.h"
@@ -101,6 +102,17 @@ DEVICE_TEST("gradients at kinks are PyTorch's, on every route") {
     CHECK_VALUES(slope_at({-3, 3}, [](const Tensor& x) { return hardswish(x); }), {0, 1});
     CHECK_VALUES(slope_at({0}, logsigmoid), {0.5});
   }
+}
+
+DEVICE_TEST("erf and gelu in float16 are within a rounding of the exact ones") {
+  const Tensor sizes = exp2(linspace(-14, 15, 20'000));
+  const Tensor x = cat({sizes, -sizes}).to(float16);
+  const auto is_near = [](const Tensor& got, const Tensor& want) {
+    return ((got - want).abs() <= want.abs() * 0x1.2p-11 + 5e-7).all().item<bool>();
+  };
+  CHECK(is_near(erf(x), erf(x.to(float64))));
+  CHECK(is_near(gelu(x), gelu(x.to(float64))));
+  CHECK_VALUES(erf(tensor({INFINITY, -INFINITY, NAN}).to(float16)), {1, -1, NAN});
 }
 
 DEVICE_TEST("activations do not overflow, and pass NaN on") {
