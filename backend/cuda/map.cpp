@@ -5,6 +5,7 @@
 #include "reel/backend/cuda/nvrtc.h"
 #include "reel/compiler/select/kernel.h"
 #include "reel/compiler/select/parts.h"
+#include "reel/compiler/select/select.h"
 #include "reel/tensor/layout.h"
 
 // Maps loop nests to the GPU's threads. The choices follow from the layouts alone, so results are deterministic.
@@ -120,11 +121,14 @@ ThreadLayout assign_threads(const LoopNest& nest) {
     mapping.lanes = power_of_two(std::min(lanes_for_one_batch, 2 * resident_threads / mapping.groups), 1, 256 / across);
   }
   mapping.threads = std::max(mapping.lanes, 256);
-  mapping.batch = static_cast<int>(std::clamp<int64_t>(ceil_div(per_part, mapping.lanes), 1, largest_batch));
+  // A small sum waits for memory once for each batch. One batch then covers a part from each multiprocessor.
+  const int most_in_batch = is_small ? 2 * largest_batch : largest_batch;
+  mapping.batch = static_cast<int>(std::clamp<int64_t>(ceil_div(per_part, mapping.lanes), 1, most_in_batch));
   mapping.holds_row = per_part <= int64_t{mapping.lanes} * mapping.batch && nest.splits == 1;
   if (along_rows && std::ranges::any_of(nest.outputs, &Port::is_column_sum)) {
-    // As many as fit at once. Each element that a thread holds takes about five registers.
-    const int held = mapping.batch * mapping.width;
+    // As many as fit at once. Each element that a thread holds takes about five registers, or ten with many sums.
+    const bool has_many_sums = std::ranges::count(nest.outputs, true, &Port::is_column_sum) > 3;
+    const int held = mapping.batch * mapping.width * (has_many_sums ? 2 : 1);
     mapping.resident = std::max<int>((held <= 8 ? 1024 : (held <= 16 ? 512 : 256)) / mapping.threads, 1);
   } else if (along_rows && nest.loops.size() > 1 && !mapping.holds_row && nest.splits == 1) {
     mapping.parked = inputs_to_park(nest, mapping);
@@ -209,7 +213,7 @@ PlanPtr with_column_sums(const Node& node) {
     return !port.is_column_sum || is_dense(node.map.use_of(port).layout);
   };
   if (!whole.row_is_inner || !std::ranges::all_of(node.map.outputs, is_dense_row) || !mapping.holds_row ||
-      mapping.lanes < 32)
+      mapping.lanes < 2)
     return then_sum_columns(node, std::nullopt, build);
   return then_sum_columns(node, launched_blocks(mapping), [&](const Node& parts) {
     return make_plan("nvrtc", 0,
@@ -219,7 +223,49 @@ PlanPtr with_column_sums(const Node& node) {
   });
 }
 
+/// An output of a large map along rows that itself runs across them, so that each element would go to another sector.
+std::optional<size_t> crosswise_output(const Region& map) {
+  constexpr int64_t least_elements = 1 << 20;
+  if (map.reduced.size() != 1 || map.shape.numel() < least_elements) return {};
+  const auto output = std::ranges::find_if(map.outputs, [&](const Port& port) {
+    return !port.per_row && !port.is_column_sum && !port.is_packed && port.strides[map.reduced[0]] > 1 &&
+           std::ranges::count(port.strides, 1) > 0;
+  });
+  if (output == map.outputs.end() || !LoopNest(map).row_is_inner) return {};
+  return output - map.outputs.begin();
+}
+
+/// That output goes along the rows into the workspace, and a copy transposes it.
+PlanPtr then_transposed(const Node& node, size_t output) {
+  const Region& map = node.map;
+  Port target = map.outputs[output];
+  Strides order = target.strides;
+  for (int64_t& stride : order) stride += 1;
+  order[map.reduced[0]] = 1;
+  Port staged{.buffer = target.buffer,
+              .dtype = target.dtype,
+              .strides = port_strides(map.shape, strides_like(map.shape, order)),
+              .is_fresh = true};
+  Node first = node;
+  first.map.outputs[output] = staged;
+  const std::shared_ptr<const Plan> rows = build(first);
+
+  const int slot = std::exchange(target.buffer, 1);
+  staged.buffer = 0;
+  const std::shared_ptr<const Plan> copy =
+      select_plan(Node::of(Region::copy(map.shape, staged, target), node.device, {"transpose"}));
+  const int last_slot = std::ranges::max(node.uses(), {}, &Use::buffer).buffer;
+  const int64_t bytes = round_up(map.shape.numel() * element_size(staged.dtype), 256);
+  return make_plan("nvrtc", bytes + rows->workspace_bytes, [=](const Run& run) {
+    SmallVector<void*, 32> data(run.data, run.data + last_slot + 1);
+    const std::array copied{run.workspace, std::exchange(data[slot], run.workspace)};
+    rows->run({data.data(), run.arguments, static_cast<std::byte*>(run.workspace) + bytes, run.stream, run.guard});
+    copy->run({copied.data(), run.arguments, nullptr, run.stream, run.guard});
+  });
+}
+
 PlanPtr build(const Node& node) {
+  if (const std::optional<size_t> output = crosswise_output(node.map)) return then_transposed(node, *output);
   if (node.map.has_column_sums()) return with_column_sums(node);
   const LoopNest whole(node.map);
   const NestSequence sequence = split_rows(whole, splits_for(whole));

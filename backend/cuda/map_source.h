@@ -51,7 +51,7 @@ struct MapSource {
 std::string scalar_source(const Graph& graph, const std::function<std::string(size_t)>& input);
 
 /// The same for the terms that are wanted. `spelled(id)` gives the value of each input, and may give that of any other
-/// term, or nothing. If `is_rough`, exponentials are only as exact as a half type needs.
+/// term, or nothing. If `is_rough`, exponentials and erf are only as exact as a half type needs.
 std::string terms_source(const Graph& graph, const std::vector<bool>& is_wanted, bool is_rough,
                          const std::function<std::string(TermId)>& spelled);
 
@@ -60,7 +60,7 @@ inline bool hides_rough_math(const Port& port) {
   return is_half(port.dtype) || is_float8(port.dtype) || port.is_packed;
 }
 
-/// Outputs that are column sums lie in [blocks, sums, row], and need a mapping that holds a row in at least a warp, and
+/// Outputs that are column sums lie in [blocks, sums, row], and need a mapping that holds a row in several threads, and
 /// limits its blocks.
 MapSource write_map(const std::string& entry, const LoopNest& nest, const ThreadLayout& mapping);
 

@@ -64,6 +64,13 @@ void LoopNest::arrange_dimensions(const Shape& original, const Dims& over) {
     if (port->is_memory()) models.push_back(port->strides);
     given.push_back(std::exchange(port->strides, {}));
   }
+  // A short row stays in registers if it is inner. So where the operands disagree, one that runs along it decides.
+  constexpr int64_t longest_short_row = 8192;
+  if (over.size() == 1 && original[over[0]] <= longest_short_row) {
+    std::ranges::stable_partition(models, [&](const Strides& strides) {
+      return strides[over[0]] == 1 && std::ranges::count(strides, 0) == std::ranges::count(original, 1);
+    });
+  }
   const Dims order = dimension_order(original, models);
   const auto in_row = [&](int64_t d) { return std::find(over.begin(), over.end(), d) != over.end(); };
 
