@@ -57,8 +57,10 @@ std::vector<Link> links_of(const Node& node) {
     const Node link = ProductChain::link_of(node, i);
     const Use& weight = link.operands[b];
     const Port& carried = link.stores[0].target();
+    const int width = weight.shape()[1] % 8 == 0 ? 8 : 1;
     std::optional<cuda::Epilogue> epilogue = cuda::Epilogue::of(
-        link, out, {.column_dim = 1, .width = 8, .carries = true, .writes_carried = chain.is_read_later[i]});
+        link, out, {.column_dim = 1, .width = width, .carries = true, .writes_carried = chain.is_read_later[i]});
+    if (epilogue && width == 1 && (i + 1 < chain.links() || epilogue->sums() > 0)) return {};
     if (!epilogue || std::ranges::max(weight.shape()) > most_width || link.operands[out].dtype() != input.dtype() ||
         carried.dtype != input.dtype())
       return {};

@@ -4,6 +4,7 @@
 #include "reel/backend/cuda/store_ports.kernel.h"
 #ifdef __CUDACC_RTC__
 #include "reel/backend/cuda/bits.cuh"
+#include "reel/ops/linear/cuda/element_store.cuh"
 #include "reel/ops/linear/cuda/fragments.cuh"
 #endif
 
@@ -48,7 +49,8 @@ struct ChainEnd {
   void store_totals(const ChainLink* /*links*/) {}
 };
 
-/// One link, and through `Next` those after it.
+/// One link, and through `Next` those after it. The last may have any number of columns: if they make no whole vectors,
+/// its epilogue has width 1 and no sums.
 template <class T, int Depth, int Columns, class Epilogue, class Next>
 class Links {
  public:
@@ -88,7 +90,8 @@ class Links {
     };
     REEL_UNROLL
     for (int i = 0; i < 2 * groups; ++i) {
-      if (exists(i / 2, i % 2)) Epilogue::load(sides[i / 2][i % 2], links->ports, row + i % 2 * 8, column_of(i / 2));
+      if (has_vectors && exists(i / 2, i % 2))
+        Epilogue::load(sides[i / 2][i % 2], links->ports, row + i % 2 * 8, column_of(i / 2));
     }
     REEL_UNROLL
     for (int group = 0; group < groups; ++group) {
@@ -104,16 +107,20 @@ class Links {
         multiply_fragments<T>(sums[i % 4], a[0].word, a[1].word, b.word);
         multiply_fragments<T>(sums[i % 4], a[0].word + 2, a[1].word + 2, b.word + 2);
       }
-      typename Epilogue::Columns columns;
-      Epilogue::prepare(columns, links->ports, math::minimum(column_of(group), Columns - 8));
-      REEL_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        Pack<T, 8> results;
+      if constexpr (has_vectors) {
+        typename Epilogue::Columns columns;
+        Epilogue::prepare(columns, links->ports, math::minimum(column_of(group), Columns - 8));
         REEL_UNROLL
-        for (int v = 0; v < 8; ++v) results.put(v, sums[v / 2][2 * half + v % 2]);
-        if (exists(group, half))
-          output.at[group][half] = Epilogue::store(results, columns, sides[group][half], totals_[group], links->ports,
-                                                   row + 8 * half, column_of(group));
+        for (int half = 0; half < 2; ++half) {
+          Pack<T, 8> results;
+          REEL_UNROLL
+          for (int v = 0; v < 8; ++v) results.put(v, sums[v / 2][2 * half + v % 2]);
+          if (exists(group, half))
+            output.at[group][half] = Epilogue::store(results, columns, sides[group][half], totals_[group], links->ports,
+                                                     row + 8 * half, column_of(group));
+        }
+      } else {
+        store_elements(sums, links->ports, row, rows, column_of(group));
       }
     }
     next_.run(output, links + 1, memory + size, row, rows);
@@ -121,6 +128,28 @@ class Links {
 
   /// Every thread of the block must call it.
   void store_totals(const ChainLink* links) {
+    if constexpr (has_vectors) store_own_totals(links);
+    next_.store_totals(links + 1);
+  }
+
+ private:
+  static constexpr bool has_vectors = Columns % 8 == 0;
+  static constexpr int steps = groups_of(Depth);
+  static constexpr int groups = groups_of(Columns);
+  static constexpr int weights = groups * steps * 128;  ///< in 16 bytes
+  static constexpr int size = weights + groups * 8;
+
+  static void store_elements(const float (&sums)[4][4], const StorePorts& ports, int row, int rows, int column) {
+    REEL_UNROLL
+    for (int i = 0; i < 2 * (Columns < 8 ? Columns : 8); ++i) {
+      const int v = i / 2;
+      const int own_row = row + i % 2 * 8;
+      ElementStore<T, Epilogue>(column + v < Columns && own_row < rows, ports, nullptr, own_row, column + v)
+          .put(sums[v / 2][i % 2 * 2 + v % 2]);
+    }
+  }
+
+  void store_own_totals(const ChainLink* links) {
     REEL_UNROLL
     for (int i = 0; i < Epilogue::sums * groups; ++i) {
       float(&values)[8] = totals_[i % groups][i / groups];
@@ -132,14 +161,7 @@ class Links {
           links->ports.sums[(blockIdx.x * Epilogue::sums + i / groups) * Columns + column + v] = values[v];
       }
     }
-    next_.store_totals(links + 1);
   }
-
- private:
-  static constexpr int steps = groups_of(Depth);
-  static constexpr int groups = groups_of(Columns);
-  static constexpr int weights = groups * steps * 128;  ///< in 16 bytes
-  static constexpr int size = weights + groups * 8;
 
   typename Epilogue::Totals totals_[groups] = {};
   Next next_;

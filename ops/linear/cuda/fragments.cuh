@@ -24,6 +24,20 @@ void multiply_fragments(float (&sums)[4], const uint32_t* upper, const uint32_t*
 #undef REEL_MMA
 }
 
+/// The same for 16 by 8 and 8 by 8 elements, which it rounds to TF32. `a` alternates between the thread's two rows.
+inline void multiply_tf32_fragments(float (&sums)[4], const float (&a)[4], const float (&b)[2]) {
+  const auto rounded = [](float value) {
+    uint32_t bits;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+    return bits;
+  };
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(rounded(a[0])), "r"(rounded(a[1])), "r"(rounded(a[2])), "r"(rounded(a[3])), "r"(rounded(b[0])),
+        "r"(rounded(b[1])));
+}
+
 /// The low four bits of each half of `word`, among the other `bits`. The compiler would take two instructions.
 inline uint32_t insert_nibbles(uint32_t word, uint32_t bits) {
   uint32_t pair;
