@@ -179,14 +179,16 @@ GPU_TEST("random programs: thin products take stores") {
 }
 
 GPU_TEST("random programs: narrow networks run as chains") {
-  for (unsigned seed = 0; gpu::properties().major >= 8 && seed < 12; ++seed) {
+  for (unsigned seed = 0; gpu::properties().major >= 8 && seed < 16; ++seed) {
     if (!is_mine(seed)) continue;
     Random random{std::mt19937(seed)};
     const DType dtype = seed % 3 == 0 ? float16 : bfloat16;
     const bool trains = seed % 4 != 3;
     Results operands{scaled_noise({random.between(16'384, 50'000), random.between(2, 100)}, dtype)};
     for (int64_t layer = 0, width = operands[0].size(1); layer < 2 + seed % 3; ++layer) {
-      const int64_t next = 8 * random.between(2, seed % 2 == 0 ? 8 : 16);
+      const bool is_ragged = seed >= 12 && layer == 1 + seed % 3;
+      const int64_t next =
+          is_ragged ? random.between(1, seed % 2 == 0 ? 7 : 60) : 8 * random.between(2, seed % 2 == 0 ? 8 : 16);
       operands.push_back(scaled_noise({next, width}, dtype, width).requires_grad_(trains));
       operands.push_back(scaled_noise({next}, dtype, 16).requires_grad_(trains));
       width = next;
@@ -279,9 +281,11 @@ TEST_CASE("chains compile") {
         %y:bfloat16 = t
         row %z:float32{0, 1} = sum_of(t)
       }
+    gemm(write %o:bfloat16[20000, 3], read %y:bfloat16[20000, 40], read %u:bfloat16[40, 3], none, none)
     return)",
                                           test_cores(), Device::cuda());
   chain_products(program);
+  CHECK(program.nodes.size() == 1);
   CHECK(count_builds("chain", program) == 1);
 }
 
@@ -292,6 +296,17 @@ TEST_CASE("thin products compile") {
         "gemm(write %y:bfloat16[512, 20], read %x:bfloat16[512, 2048], read %w:bfloat16{}, none, none)\nreturn", b);
     CHECK(count_builds("thin", parse_program(text, test_cores(), Device::cuda())) == 1);
   }
+}
+
+TEST_CASE("small products compile") {
+  if (!REEL_WITH_CUDA) return;
+  const detail::Program program = parse_program(R"(
+    gemm(internal bfloat16[64, 30], read %x:bfloat16[64, 200], read %v:bfloat16[200, 30], read %b:bfloat16[30], none)
+      store 0 { %h:bfloat16 = relu(result) }
+    gemm(write %g:float32[301, 200], read %d:bfloat16[301, 64]{1, 301}, read %x:bfloat16[64, 200], none, write %s:float32[301])
+    return)",
+                                                test_cores(), Device::cuda());
+  CHECK(count_builds("small", program) == 2);
 }
 
 GPU_TEST("random programs: convolutions and their data gradients run on tiles") {

@@ -139,6 +139,24 @@ GPU_TEST("random programs: depthwise convolutions take stores") {
   }
 }
 
+GPU_TEST("random programs: depthwise convolutions of sequences") {
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    if (!is_mine(seed)) continue;
+    Random random{std::mt19937(seed)};
+    const int64_t channels = random.between(3, 300);
+    const int64_t length = random.between(200, 900);
+    const int64_t taps = random.between(2, 40);
+    INFO("seed ", seed, ": ", channels, " x ", length, " with ", taps, " taps");
+    const DType dtype = std::array{bfloat16, float32, float16}[seed % 3];
+    const auto layers = [&](const Results& x) {
+      return conv1d(x[0], x[1], x[2], {.padding = seed * taps / 5, .dilation = 1 + seed % 2, .groups = channels}) / 8;
+    };
+    check_replay("depthwise 1d", "conv_backward_filter", layers,
+                 {scaled_noise({(1 << 20) / (channels * length) + 1, channels, length}, dtype),
+                  scaled_noise({channels, 1, taps}, dtype, taps), scaled_noise({channels}, dtype)});
+  }
+}
+
 GPU_TEST("random programs: narrow layers on many rows sum for their biases, and split their weights' gradients") {
   gpu::allow_tf32(true);
   for (unsigned seed = 0; gpu::properties().major == 9 && seed < 8; ++seed) {
@@ -159,6 +177,25 @@ GPU_TEST("random programs: narrow layers on many rows sum for their biases, and 
                  {scaled_noise({rows, in}, dtype), scaled_noise({hidden, in}, dtype, in), scaled_noise({hidden}, dtype),
                   scaled_noise({out, hidden}, dtype, hidden)},
                  has_relu ? dtype : float64);
+  }
+}
+
+GPU_TEST("random programs: small perceptrons take stores, and sum for their biases") {
+  gpu::allow_tf32(true);
+  for (unsigned seed = 0; gpu::properties().major >= 8 && seed < 9; ++seed) {
+    if (!is_mine(seed)) continue;
+    Random random{std::mt19937(seed)};
+    const int64_t unit = seed % 2 == 0 ? 4 : 1;
+    const int64_t rows = unit * random.between(40 / unit, 200 / unit);
+    const int64_t in = unit * random.between(100 / unit, 1100 / unit);
+    const int64_t hidden = unit * random.between(60 / unit, 300 / unit);
+    const int64_t out = random.between(3, 70);
+    INFO("seed ", seed, ": ", rows, " x ", in, " -> ", hidden, " -> ", out);
+    const DType dtype = std::array{float32, bfloat16, float16}[seed % 3];
+    const auto layers = [](const Results& x) { return linear(linear(x[0], x[1], x[2]).tanh(), x[3]); };
+    check_replay("small", "gemm + tanh", layers,
+                 {scaled_noise({rows, in}, dtype), scaled_noise({hidden, in}, dtype, in), scaled_noise({hidden}, dtype),
+                  scaled_noise({out, hidden}, dtype, hidden)});
   }
 }
 
@@ -184,10 +221,11 @@ GPU_TEST("random programs: rows are taken into stores, and added through lists")
 }
 
 GPU_TEST("random programs: a norm's gradient also sums for its parameters") {
-  for (unsigned seed = 0; seed < 8; ++seed) {
+  for (unsigned seed = 0; seed < 12; ++seed) {
     if (!is_mine(seed)) continue;
     Random random{std::mt19937(seed)};
-    const int64_t width = seed == 0 ? 24 : random.between(16, 330) * (seed % 2 == 0 ? 8 : 3);
+    const int64_t width =
+        seed == 0 ? 24 : random.between(seed < 8 ? 16 : 2, seed < 8 ? 330 : 16) * (seed % 2 == 0 ? 8 : 3);
     const Shape shape{random.between(3, 5), random.between(700, 900), width};
     INFO("seed ", seed, ": ", fmt::format("{}", shape));
     const DType dtype = seed % 4 < 2 ? float32 : bfloat16;
@@ -198,6 +236,25 @@ GPU_TEST("random programs: a norm's gradient also sums for its parameters") {
     check_replay(
         "generated", "sums", layers,
         {scaled_noise(shape, dtype), gains(width, dtype), scaled_noise({width}, dtype), scaled_noise({width}, dtype)});
+  }
+}
+
+GPU_TEST("random programs: norms between transpositions, of any size") {
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    if (!is_mine(seed)) continue;
+    Random random{std::mt19937(seed)};
+    const int64_t width = 8 * random.between(6, 70) - seed % 2;
+    const int64_t length = seed == 0 ? 64 : random.between(30, 260);
+    const Shape shape{(1 << 20) / (width * length) + 1, width, length};
+    INFO("seed ", seed, ": ", fmt::format("{}", shape));
+    const DType dtype = std::array{bfloat16, float32, float16}[seed % 3];
+    const auto layers = [&](const Results& x) {
+      const Tensor normed = layer_norm(gelu(x[0]).transpose(1, 2) + x[1], {width}, x[2], x[3]);
+      return normed.transpose(1, 2).contiguous();
+    };
+    check_replay(seed == 0 ? "generated" : "transpose", "layer_norm", layers,
+                 {scaled_noise(shape, dtype), scaled_noise({shape[0], length, width}, dtype), gains(width, dtype),
+                  scaled_noise({width}, dtype)});
   }
 }
 

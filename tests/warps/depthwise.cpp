@@ -68,7 +68,65 @@ void check_passes(Random& random) {
   CHECK_CLOSE(parts.sum(0), gradients[1]);
 }
 
+template <class T>
+void check_1d_passes(int length, int taps, int padding, int dilation) {
+  INFO(length, " with ", taps, " taps");
+  constexpr int batch = 2;
+  constexpr int channels = 3;
+  const Tensor input = scaled_noise({batch, channels, length}, dtype_for<T>);
+  const Tensor weight = scaled_noise({channels, 1, taps}, dtype_for<T>, taps);
+  const Tensor bias = scaled_noise({channels}, dtype_for<T>);
+  const Results leaves{exact(input).requires_grad_(), exact(weight).requires_grad_()};
+  const Tensor output =
+      conv1d(leaves[0], leaves[1], exact(bias), {.padding = padding, .dilation = dilation, .groups = channels});
+  const Tensor out_grad = scaled_noise(output.shape(), dtype_for<T>);
+  const Results gradients = autograd::grad({output}, leaves, {.grad_outputs = {exact(out_grad)}});
+  const auto outputs = static_cast<int>(output.size(2));
+
+  const auto run = [](void (*kernel)(Depthwise1d), Depthwise1d problem, const Shape& shape, DType dtype) {
+    Tensor result = full(shape, NAN, {.dtype = dtype});
+    problem.result = address_of(result);
+    warps::launch({unsigned(ceil_div(problem.all_warps(), Depthwise1d::warps)), 1}, 32 * Depthwise1d::warps,
+                  [&] { kernel(problem); });
+    return result;
+  };
+  Depthwise1d forward{address_of(input),
+                      address_of(weight),
+                      address_of(bias),
+                      nullptr,
+                      batch,
+                      channels,
+                      length,
+                      outputs,
+                      taps,
+                      -padding,
+                      dilation};
+  const Depthwise1d backward{address_of(out_grad),
+                             address_of(weight),
+                             nullptr,
+                             nullptr,
+                             batch,
+                             channels,
+                             outputs,
+                             length,
+                             taps,
+                             padding,
+                             -dilation};
+  const double tolerance = sizeof(T) == 4 ? 1e-5 : 4e-3;
+  CHECK_CLOSE(run(depthwise_1d<T>, forward, output.shape(), dtype_for<T>), output, tolerance);
+  CHECK_CLOSE(run(depthwise_1d<T>, backward, input.shape(), dtype_for<T>), gradients[0], tolerance);
+  forward.factor = address_of(out_grad);
+  const Shape parts{int64_t{batch} * forward.segments(), channels, 1, taps};
+  CHECK_CLOSE(run(depthwise_1d_weight_gradient<T>, forward, parts, float32).sum(0), gradients[1]);
+}
+
 }  // namespace
+
+TEST_CASE("emulated depthwise convolutions of sequences") {
+  check_1d_passes<BFloat16>(300, 31, 15, 1);
+  check_1d_passes<float>(254, 4, 3, 1);
+  check_1d_passes<Float16>(270, 5, 0, 7);
+}
 
 TEST_CASE("emulated depthwise convolutions") {
   Random random{std::mt19937(5)};

@@ -86,4 +86,17 @@ void multiply_fragments(float (&sums)[4], const uint32_t* upper, const uint32_t*
   }
 }
 
+/// mma.m16n8k8, without the rounding to TF32.
+inline void multiply_tf32_fragments(float (&sums)[4], const float (&a)[4], const float (&b)[2]) {
+  const auto lanes =
+      testing::warps::gather_lanes(bits_as<testing::warps::Registers>(std::array{a[0], a[1], a[2], a[3], b[0], b[1]}));
+  const int lane = threadIdx.x % 32;
+  for (int i = 0; i < 4; ++i) {
+    for (int depth = 0; depth < 8; ++depth) {
+      sums[i] += bits_as<float>(lanes[lane / 4 * 4 + depth % 4][depth / 4 * 2 + i / 2]) *
+                 bits_as<float>(lanes[4 * (lane % 4 * 2 + i % 2) + depth % 4][4 + depth / 4]);
+    }
+  }
+}
+
 }  // namespace reel::detail

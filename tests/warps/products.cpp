@@ -1,4 +1,4 @@
-// The products of few rows, few columns, quantized weights and chains on the emulator, against float64.
+// Small products, those of few rows, few columns or quantized weights, and chains, on the emulator, against float64.
 #include "reel/ops/linear/quantized.h"
 #include "reel/tensor/layout.h"
 // Last, for its macros.
@@ -99,13 +99,45 @@ void check_quantized_fragments(Random& random) {
                   quantized_fragments<T, Bits, Rows, Depth, GroupSize, Warps, Rounds, GateEpilogue<T, 1>>);
 }
 
+template <class T, class Result, bool IsAAlongDepth, bool IsBAlongDepth, bool HasVectors, int Slices>
+void check_small(Random& random) {
+  constexpr int block_columns = SmallProduct::warps / Slices * SmallProduct::tile;
+  const auto size = [&](int64_t least) { return (least + random.between(1, 20)) / 4 * 4 + (HasVectors ? 4 : 1); };
+  const int64_t rows = size(SmallProduct::tile);
+  const int64_t columns = size(block_columns);
+  const int64_t depth = size(int64_t{Slices} * SmallProduct::batch * SmallProduct::tile);
+  INFO(rows, " x ", columns, " x ", depth);
+  const auto factor = [&](int64_t count, bool is_along_depth, int64_t scale) {
+    return is_along_depth ? spaced_noise(count, depth, dtype_for<T>, scale)
+                          : spaced_noise(depth, count, dtype_for<T>, scale).t();
+  };
+  const Tensor a = factor(rows, IsAAlongDepth, 1);
+  const Tensor b = factor(columns, IsBAlongDepth, depth);
+  const Tensor bias = bias_or_none(random, columns, dtype_for<Result>);
+  const Tensor row_sums = full({rows}, NAN, {.dtype = dtype_for<Result>});
+  const Gate gate(linear(exact(a), exact(b), exact(bias)), dtype_for<Result>);
+  const SmallProduct problem{{address_of(a), int32_t(a.stride(IsAAlongDepth ? 0 : 1)), int32_t(rows)},
+                             {address_of(b), int32_t(b.stride(IsBAlongDepth ? 0 : 1)), int32_t(columns)},
+                             address_of(bias),
+                             address_of(row_sums),
+                             int32_t(depth),
+                             gate.ports()};
+  warps::launch({blocks_for(rows, SmallProduct::tile), blocks_for(columns, block_columns)}, SmallProduct::threads, [&] {
+    small_product<Result, SmallFragment<T, IsAAlongDepth, HasVectors>, SmallFragment<T, IsBAlongDepth, HasVectors>,
+                  Slices, GateEpilogue<Result, 1>>(problem);
+  });
+  gate.check();
+  CHECK_CLOSE(row_sums, exact(a).sum(1), sizeof(Result) == 4 ? 1e-5 : 4e-3);
+}
+
 template <class T, int Depth, int... Widths>
 struct ChainOf {
   using Type = ChainEnd;
 };
 template <class T, int Depth, int Columns, int... Widths>
 struct ChainOf<T, Depth, Columns, Widths...> {
-  using Type = Links<T, Depth, Columns, GateEpilogue<T, 8>, typename ChainOf<T, Columns, Widths...>::Type>;
+  using Type = Links<T, Depth, Columns, GateEpilogue<T, Columns % 8 == 0 ? 8 : 1>,
+                     typename ChainOf<T, Columns, Widths...>::Type>;
 };
 
 template <class T, int Depth, int... Widths>
@@ -124,7 +156,7 @@ void check_chain(Random& random) {
                                                     : spaced_noise(depth, columns, dtype_for<T>, depth).t();
     const Tensor bias = bias_or_none(random, columns, dtype_for<T>);
     weights.insert(weights.end(), {weight, bias});
-    gates.emplace_back(linear(before, exact(weight), exact(bias)), dtype_for<T>, blocks);
+    gates.emplace_back(linear(before, exact(weight), exact(bias)), dtype_for<T>, columns % 8 == 0 ? blocks : 0);
     links.at[gates.size() - 1] = {address_of(weight), address_of(bias), weight.stride(1), weight.stride(0),
                                   gates.back().ports()};
   }
@@ -154,6 +186,14 @@ TEST_CASE("emulated products: few columns") {
   check_thin<Float16, 10, false, 2, 4>(random);
 }
 
+TEST_CASE("emulated products: small ones") {
+  Random random{std::mt19937(5)};
+  check_small<float, float, true, true, true, 16>(random);
+  check_small<float, float, false, true, false, 2>(random);
+  check_small<BFloat16, float, false, false, true, 2>(random);
+  check_small<Float16, Float16, true, false, false, 16>(random);
+}
+
 TEST_CASE("emulated products: quantized weights") {
   Random random{std::mt19937(3)};
   check_quantized_rows<4, 1, 1152, 128, 1>(random);
@@ -168,6 +208,8 @@ TEST_CASE("emulated products: chains") {
   Random random{std::mt19937(4)};
   check_chain<BFloat16, 51, 64, 40>(random);
   check_chain<Float16, 32, 24, 72, 8>(random);
+  check_chain<BFloat16, 24, 32, 3>(random);
+  check_chain<Float16, 16, 8, 43>(random);
 }
 
 TEST_CASE("the emulator finds a barrier that some threads miss") {
