@@ -108,8 +108,9 @@ void check(tile::Attention problem, int64_t width, const Tensor& key_lengths = {
     INFO("result ", i);
     CHECK_CLOSE(got[i], want[i], 1e-2);
   }
-  if (bias.defined())
-    CHECK_CLOSE(bias_grad.narrow(3, 0, problem.keys), with_gradients(attend(), {mask}, out_grad.to(float64))[0], 1e-2);
+  if (!bias.defined()) return;
+  CHECK_CLOSE(bias_grad.narrow(3, 0, problem.keys), with_gradients(attend(), {mask}, out_grad.to(float64))[0], 1e-2);
+  CHECK(isnan(bias_grad.slice(3, problem.keys)).all().item<bool>());  // The last row's padding is not allocated.
 }
 
 }  // namespace

@@ -52,9 +52,14 @@ class QueryGradient : AttentionWalk<Machine, Setup, backward_stages.rows, false>
     for (int i = 0; i < step_keys / 4; ++i) {
       const int query = this->row_of(tile, i % 2);
       const int key = first_key + i / 2 * 8 + this->lane() % 4 * 2;
-      if (query < problem().queries && key < problem().keys)
-        static_cast<uint32_t*>(problem().bias_grad)[((first_row + query) * problem().bias_grad_stride() + key) / 2] =
-            pairs[i];
+      if (query >= problem().queries || key >= problem().keys) continue;
+      using Two = Pair<typename Walk::T>;
+      Two& to = static_cast<Two*>(problem().bias_grad)[((first_row + query) * problem().bias_grad_stride() + key) / 2];
+      if (key + 1 < problem().keys) {
+        to = bits_as<Two>(pairs[i]);
+      } else {
+        to.at[0] = bits_as<Two>(pairs[i]).at[0];
+      }
     }
   }
 
