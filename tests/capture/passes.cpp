@@ -68,8 +68,13 @@ DEVICE_TEST("ReLU and GELU move into a matrix product") {
       CHECK_EQ(stores_of<MatrixProduct>(program), 1);
       CHECK_EQ(stores_of<MatrixProduct>(training), dtype == float32 ? 0 : 1);
       CHECK_EQ(stores_of<MatrixProduct>(inference), dtype == float32 ? 0 : 1);
-      CHECK_EQ(stores_of<MatrixProduct>(replayed([&] { return Results{gelu(linear(x, weight, bias))}; }, tolerance)),
-               0);
+      // cuBLASLt has no exact GELU. The kernel for small products has, but leaves it the tiny ones.
+      const auto exact_stores = [&](int64_t rows) {
+        const auto exact = [&] { return Results{gelu(linear(x.narrow(0, 0, rows), weight, bias))}; };
+        return stores_of<MatrixProduct>(replayed(exact, tolerance));
+      };
+      CHECK_EQ(exact_stores(8), 0);
+      CHECK_EQ(exact_stores(96), dtype == float32 ? 0 : 1);
     }
   }
 }

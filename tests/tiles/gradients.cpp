@@ -163,7 +163,7 @@ GPU_TEST("random programs: narrow layers on many rows sum for their biases, and 
     if (!is_mine(seed)) continue;
     Random random{std::mt19937(seed)};
     const int64_t in = 8 * random.between(1, 30) - (seed % 4 == 1 ? 3 : 0);
-    const int64_t hidden = 8 * random.between(3, 40);
+    const int64_t hidden = 8 * random.between(3, 40) + (seed == 5 ? 128 : 0);  // too wide for a chain
     const int64_t out = 8 * random.between(1, 30) - (seed % 4 == 1 ? 4 : 0);
     const int64_t rows = random.between(45'000, 60'000);
     INFO("seed ", seed, ": ", rows, " x ", in, " -> ", hidden, " -> ", out);
