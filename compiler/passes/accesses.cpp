@@ -32,6 +32,11 @@ bool Accesses::inputs_unchanged(const Region& region, int first, int last) const
   return std::ranges::all_of(region.inputs, [&](const Port& input) { return is_unchanged(input, first, last); });
 }
 
+bool Accesses::inputs_unchanged(Uses uses, int first, int last) const {
+  return std::ranges::none_of(
+      uses, [&](const Use& use) { return use.reads() && any_between(writers(use.buffer), first, last); });
+}
+
 void Accesses::note(int position, bool is_added) {
   const auto change = [&](NodeSet& positions) {
     is_added ? (void)positions.insert(position) : (void)positions.erase(position);

@@ -40,6 +40,10 @@ class Accesses {
   [[nodiscard]] const NodeSet& effects() const { return effects_; }
   /// Whether the buffer is live after the step.
   [[nodiscard]] bool is_visible(int buffer) const { return buffer < std::ssize(is_visible_) && is_visible_[buffer]; }
+  /// Whether that node alone writes the buffer, and only the step reads it.
+  [[nodiscard]] bool is_temporary_of(int buffer, int writer) const {
+    return !is_visible(buffer) && sole_writer(buffer) == writer;
+  }
 
   /// Whether no node after `first` and before `last` reads or writes the buffer.
   [[nodiscard]] bool is_untouched(int buffer, int first, int last) const {
@@ -48,6 +52,7 @@ class Accesses {
   /// Whether none of them changes what `input` reads.
   [[nodiscard]] bool is_unchanged(const Port& input, int first, int last) const;
   [[nodiscard]] bool inputs_unchanged(const Region& region, int first, int last) const;
+  [[nodiscard]] bool inputs_unchanged(Uses uses, int first, int last) const;
 
  private:
   struct Users {

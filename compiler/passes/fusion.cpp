@@ -187,9 +187,8 @@ class MapFusion {
     constexpr size_t most_readers = 4;
     const int buffer = nodes_[p].map.outputs[output].buffer;
     const NodeSet readers = accesses_.readers(buffer);
-    if (accesses_.is_visible(buffer) || accesses_.sole_writer(buffer) != p || readers.empty() ||
-        readers.size() > most_readers || *readers.begin() <= p || nodes_[p].effects().any() ||
-        program_.buffers[buffer].bytes < launch_cost)
+    if (!accesses_.is_temporary_of(buffer, p) || readers.empty() || readers.size() > most_readers ||
+        *readers.begin() <= p || nodes_[p].effects().any() || program_.buffers[buffer].bytes < launch_cost)
       return false;
     const std::optional<Region> recipe = recipe_for(nodes_[p].map, output);
     // It must not keep other tensors alive for longer.

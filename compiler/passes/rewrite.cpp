@@ -8,6 +8,8 @@
 namespace reel::detail {
 namespace {
 
+Layout bytes_of(const Layout& dense) { return bytes_layout(dense.shape.numel() * element_size(dense.dtype)); }
+
 /// A run of dimensions through which a port steps evenly.
 struct Axis {
   int64_t size;
@@ -92,6 +94,14 @@ void open_gaps(Program& program, size_t count, bool (*is_chosen)(const Node&)) {
     nodes.push_back(std::move(node));
     nodes.resize(nodes.size() + gaps);
   }
+}
+
+int add_buffer_for(Program& program, const Layout& dense, Device device) {
+  return program.add_buffer({.device = device, .bytes = derive<bytes_of>(dense).shape[0]});
+}
+
+int add_twin_of(Program& program, int buffer) {
+  return program.add_buffer({.device = program.buffers[buffer].device, .bytes = program.buffers[buffer].bytes});
 }
 
 Region with_read(const Region& region, TermId term, const Port& port) {

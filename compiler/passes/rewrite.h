@@ -18,6 +18,18 @@ bool are_apart(const Use& a, const Use& b);
 /// Makes room for `count` new nodes on each side of the chosen ones, until Program::close_gaps.
 void open_gaps(Program& program, size_t count, bool (*is_chosen)(const Node&));
 
+/// Adds a buffer that holds `dense`, at other sizes too.
+int add_buffer_for(Program& program, const Layout& dense, Device device);
+
+/// Adds a buffer of the same size, on the same device.
+int add_twin_of(Program& program, int buffer);
+
+/// The size rule for a dense column, which is repeated across `matrix`.
+template <DType Type>
+Layout down_rows(const Layout& matrix) {
+  return {matrix.shape, {1, 0}, 0, Type};
+}
+
 /// The same region, but it reads `port` instead of computing `term`.
 Region with_read(const Region& region, TermId term, const Port& port);
 

@@ -47,15 +47,10 @@ void share_repeated_work(Program& program) {
     Node& node = program.nodes[i];
     node.renumber([&](int buffer) { return home[buffer]; });
     const int result = shareable_result(program, node);
-    if (result == no_buffer || accesses.is_visible(result) || accesses.sole_writer(result) != i ||
-        accesses.readers(result).empty())
-      continue;
+    if (result == no_buffer || !accesses.is_temporary_of(result, i) || accesses.readers(result).empty()) continue;
     const Known own{i, result, *accesses.readers(result).rbegin()};
     Known& known = latest.try_emplace(signature_of(node), own).first->second;
-    const auto has_changed = [&](const Use& use) {
-      return use.reads() && any_between(accesses.writers(use.buffer), known.position, i);
-    };
-    if (known.position == i || std::ranges::any_of(node.uses(), has_changed) ||
+    if (known.position == i || !accesses.inputs_unchanged(node.uses(), known.position, i) ||
         (node.is<Map>() && known.last_read + reach < i)) {
       known = own;
       continue;

@@ -38,8 +38,6 @@ std::optional<Layout> sums_of(const Layout& factor, const Layout& table) {
   return Layout{{table.shape[0], factor.shape[1]}, {factor.shape[1], 1}, 0, float32};
 }
 
-Layout bytes_of(const Layout& dense) { return bytes_layout(dense.shape.numel() * element_size(float32)); }
-Layout down_rows(const Layout& table) { return {table.shape, {1, 0}, 0, int32}; }
 Layout across_rows(const Layout& table, const Layout& row) {
   return {table.shape, {0, row.strides[0]}, row.offset, float32};
 }
@@ -54,8 +52,8 @@ Region zeros_in(const Use& use) {
 Region adding_bias(const Use& table, const Use& lists, Use shift) {
   Region region{.graph = {}, .inputs = {}, .outputs = {}, .shape = table.shape(), .reduced = {}};
   shift.layout = derive<across_rows>(table.layout, shift.layout);
-  const TermId count =
-      region.graph.add_rounded(region.read(Port::over({lists.buffer, derive<down_rows>(table.layout)})), float32);
+  const TermId count = region.graph.add_rounded(
+      region.read(Port::over({lists.buffer, derive<down_rows<int32>>(table.layout)})), float32);
   const TermId all = region.graph.add({Op::mul, {count, region.read(Port::over(shift)), no_term}, 0, float32});
   region.write(Port::over(table),
                region.graph.add({Op::add, {region.read(Port::over(table)), all, no_term}, 0, float32}));
@@ -69,14 +67,11 @@ bool commutes(const Program& program, const Accesses& accesses, int p, int c) {
   const std::vector<Use>& operands = program.nodes[p].operands;
   const Use& table = adding.operands[AddRows::table];
   const Use& values = adding.operands[AddRows::values];
-  const auto is_changed = [&](const Use& use) {
-    return use.reads() && any_between(accesses.writers(use.buffer), p, c + 1);
-  };
   return values.buffer == operands[out].buffer && values.dtype() == float32 &&
          adding.operands[AddRows::lists].layout.offset == 0 &&
          values.shape()[0] >= least_rows_per_sum * table.shape()[0] && table.shape()[0] > 1 &&
          operands[a].shape()[1] <= 2 * values.shape()[1] && operands[a].base_alignment == 16 &&
-         std::ranges::none_of(operands, is_changed) && derive<sums_of>(operands[a].layout, table.layout) &&
+         accesses.inputs_unchanged(operands, p, c + 1) && derive<sums_of>(operands[a].layout, table.layout) &&
          derive<part_of>(operands[b].layout, values.layout, operands[out].layout);
 }
 
@@ -95,7 +90,7 @@ void exchange(Program& program, Accesses& accesses, int p, int c) {
     accesses.replace(position, std::move(node));
   };
   const Layout layout = *derive<sums_of>(operands[a].layout, table.layout);
-  const int sums = program.add_buffer({.device = adding.device, .bytes = derive<bytes_of>(layout).shape[0]});
+  const int sums = add_buffer_for(program, layout, adding.device);
   if (operands[bias].defined())
     put(c - 3, Node::of(adding_bias(table, adding.operands[AddRows::lists], part(operands[bias])), {}, {"bias"}));
   put(c - 2, Node::of(zeros_in({sums, layout}), {}, {"fill"}));
@@ -120,7 +115,7 @@ void add_rows_first(Program& program) {
     const Use& result = node.operands[out];
     const NodeSet readers = accesses.readers(result.buffer);
     if (result.shape().size() != 2 || node.operands[a].dtype() != float32 || node.operands[b].dtype() != float32 ||
-        accesses.is_visible(result.buffer) || accesses.sole_writer(result.buffer) != p || readers.empty() ||
+        !accesses.is_temporary_of(result.buffer, p) || readers.empty() ||
         !std::ranges::all_of(readers, [&](int c) { return commutes(program, accesses, p, c); }))
       continue;
     for (const int c : readers) exchange(program, accesses, p, c);

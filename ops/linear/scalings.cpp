@@ -68,10 +68,6 @@ class Scalings {
     return writer != no_node && nodes_[writer].is<MatrixProduct>();
   }
 
-  [[nodiscard]] int twin_of(int buffer) {
-    return program_.add_buffer({.device = program_.buffers[buffer].device, .bytes = program_.buffers[buffer].bytes});
-  }
-
   /// In the gap at `position`, does to `from` what `scaling` does to its input.
   void insert(int position, const Node& scaling, const Use& from, int to) {
     Region map = scaling.map;
@@ -97,7 +93,7 @@ class Scalings {
         !any_between(accesses_.writers(factor.buffer), known->second.position - 1, position)) {
       factor.buffer = known->second.buffer;
     } else {
-      const int buffer = twin_of(factor.buffer);
+      const int buffer = add_twin_of(program_, factor.buffer);
       insert(position - 1, scaling, factor, buffer);
       scaled_[key] = {position, buffer};
       factor.buffer = buffer;
@@ -148,7 +144,7 @@ class Scalings {
     const int scaled = scaling.map.outputs[0].buffer;
     const NodeSet readers = accesses_.readers(scaled);
     const auto can_take = [&](int reader) { return reader > c && stand_in(reader, scaled, scaling); };
-    if (accesses_.is_visible(scaled) || accesses_.sole_writer(scaled) != c || readers.empty() ||
+    if (!accesses_.is_temporary_of(scaled, c) || readers.empty() ||
         !accesses_.inputs_unchanged(scaling.map, c, *readers.rbegin() + 1) || !std::ranges::all_of(readers, can_take))
       return;
     for (const int reader : readers) {
@@ -159,7 +155,7 @@ class Scalings {
       large.base_alignment = input.base_alignment;
       Use& small = product.operands[slot];
       if (slot == out) {
-        const int target = std::exchange(small.buffer, twin_of(small.buffer));
+        const int target = std::exchange(small.buffer, add_twin_of(program_, small.buffer));
         insert(reader + 1, scaling, {small.buffer, small.layout}, target);
       } else {
         scale_factor(reader, small, scaling);

@@ -87,12 +87,10 @@ class ProductSums {
     std::vector<Use> all = as_sum(nodes_[late]);
     const Layout& result = all[ProductSum::out].layout;
     const Layout& other = moved[ProductSum::out].layout;
-    const auto is_changed = [&](const Use& use) {
-      return use.reads() && any_between(accesses_.writers(use.buffer), early, late);
-    };
     if (result.shape != other.shape || result.strides != other.strides || result.dtype != other.dtype ||
         (all[ProductSum::bias].defined() && moved[ProductSum::bias].defined()) ||
-        std::min(depth_of(all), depth_of(moved)) > most_depth_to_save || std::ranges::any_of(moved, is_changed))
+        std::min(depth_of(all), depth_of(moved)) > most_depth_to_save ||
+        !accesses_.inputs_unchanged(moved, early, late))
       return {};
     if (moved[ProductSum::bias].defined()) all[ProductSum::bias] = moved[ProductSum::bias];
     all.insert(all.begin() + ProductSum::first_factor, moved.begin() + ProductSum::first_factor, moved.end());

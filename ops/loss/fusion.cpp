@@ -54,8 +54,6 @@ Layout first_column(const Layout& matrix) {
   return {{matrix.shape[0], 1}, {matrix.strides[0], 0}, matrix.offset, matrix.dtype};
 }
 Layout dense_column(const Layout& matrix) { return {{matrix.shape[0], 1}, {1, 0}, 0, matrix.dtype}; }
-Layout down_rows(const Layout& matrix) { return {matrix.shape, {1, 0}, 0, float32}; }
-Layout bytes_of(const Layout& dense) { return bytes_layout(dense.shape.numel() * element_size(dense.dtype)); }
 
 bool is_formula(const Node& node, const char* name) { return node.is<Map>() && node.ops == std::vector{name}; }
 
@@ -72,7 +70,7 @@ TermId scaled(Graph& graph, TermId value, TermId by) {
 Region scaling_rows(const Use& from, const Use& scales, const Use& to) {
   Region region{.graph = {}, .inputs = {}, .outputs = {}, .shape = from.shape(), .reduced = {}};
   const TermId value = region.read(Port::over(from));
-  const TermId by = region.read(Port::over({scales.buffer, derive<down_rows>(from.layout)}));
+  const TermId by = region.read(Port::over({scales.buffer, derive<down_rows<float32>>(from.layout)}));
   region.write(Port::over(to), scaled(region.graph, value, by));
   return region;
 }
@@ -116,14 +114,11 @@ class LossFusion {
     if (!is_plain_product(nodes_[p])) return false;
     const Use logits = nodes_[p].operands[out];
     const NodeSet readers = accesses_.readers(logits.buffer);
-    if (readers.size() != 2 || !pays(nodes_[p]) || !is_private(logits.buffer, p)) return false;
+    if (readers.size() != 2 || !pays(nodes_[p]) || !accesses_.is_temporary_of(logits.buffer, p)) return false;
     const int forward = *readers.begin();
     const int backward = *readers.rbegin();
-    const auto is_changed = [&](const Use& use) {
-      return use.reads() && any_between(accesses_.writers(use.buffer), p, forward);
-    };
     if (!reads_rows(forward, plain_loss_name, logits) || !reads_rows(backward, plain_gradient_name, logits) ||
-        std::ranges::any_of(nodes_[p].operands, is_changed) || !scales_can_move(backward, logits) ||
+        !accesses_.inputs_unchanged(nodes_[p].operands, p, forward) || !scales_can_move(backward, logits) ||
         !derive<suits_kernels>(logits.layout, nodes_[p].operands[a].layout, nodes_[p].operands[b].layout))
       return false;
 
@@ -157,10 +152,6 @@ class LossFusion {
            logits.shape()[1] >= least_classes_per_depth * product.operands[a].shape()[1] && program_.covers(logits);
   }
 
-  [[nodiscard]] bool is_private(int buffer, int writer) const {
-    return accesses_.sole_writer(buffer) == writer && !accesses_.is_visible(buffer);
-  }
-
   [[nodiscard]] bool reads_rows(int position, const char* formula, const Use& logits) const {
     const Region& map = nodes_[position].map;
     // The gradient's map has rows only if it is recorded, for a second derivative.
@@ -173,7 +164,7 @@ class LossFusion {
     const Port& gradient = nodes_[backward].map.outputs[0];
     Port alike = Port::over(logits);
     alike.buffer = gradient.buffer;
-    return gradient.matches(alike) && is_private(gradient.buffer, backward) &&
+    return gradient.matches(alike) && accesses_.is_temporary_of(gradient.buffer, backward) &&
            std::ranges::all_of(accesses_.readers(gradient.buffer), [&](int reader) {
              const Node& node = nodes_[reader];
              if (node.is<Map>()) return true;
@@ -192,7 +183,7 @@ class LossFusion {
   }
 
   Use new_tensor(const Layout& dense, Device device, Access access) {
-    return {program_.add_buffer({.device = device, .bytes = derive<bytes_of>(dense).shape[0]}), dense, access};
+    return {add_buffer_for(program_, dense, device), dense, access};
   }
 
   Use new_column(const Use& logits, DType dtype, Access access) {
@@ -265,7 +256,7 @@ class LossFusion {
       product.origin = -1;
       Use& small = product.operands[scales_result ? out : b];
       const Use given = small;
-      small.buffer = program_.add_buffer({.device = product.device, .bytes = program_.buffers[given.buffer].bytes});
+      small.buffer = add_twin_of(program_, given.buffer);
       small.base_alignment = 16;
       if (scales_result) {
         put(reader + 1, scaling_rows(small, scales, given), backward, "scale_rows");
