@@ -250,6 +250,15 @@ void add_layer_ops(CaseList& list) {
   list.add("conv_transpose2d", filters, [](In t) { return conv_transpose2d(t[0], t[1], {}, {.padding = 1}); });
   list.add("attention", three,
            [](In t) { return scaled_dot_product_attention(t[0], t[1], t[2], {.is_causal = true}); });
+  list.add("attention_dropout", three,
+           [](In t) { return scaled_dot_product_attention(t[0], t[1], t[2], {.dropout_p = 0.1, .is_causal = true}); });
+  const auto with_padding = [](const Tensor& x) {
+    auto operands = three(x);
+    operands.push_back(arange(x.size(2)) < randint(x.size(2) / 2, x.size(2) + 1, {x.size(0), 1, 1, 1}));
+    return operands;
+  };
+  list.add("attention_padded", with_padding,
+           [](In t) { return scaled_dot_product_attention(t[0], t[1], t[2], {.attn_mask = t[3]}); });
   list.add("ctc_loss", ctc_operands, [](In t) { return ctc_loss(t[0], t[1], t[2], t[3]); });
   list.cases.push_back({"layer", "lstm", recurrent<nn::LSTM>});
   list.cases.push_back({"layer", "gru", recurrent<nn::GRU>});

@@ -210,12 +210,22 @@ def layer_cases() -> Iterator[Case]:
     yield case("linear", with_matrix, F.linear)
     yield case("conv2d", filters, partial(F.conv2d, padding=1))
     yield case("conv_transpose2d", filters, partial(F.conv_transpose2d, padding=1))
-    yield case(
-        "attention", lambda x: [*two(x), torch.randn_like(x)], partial(F.scaled_dot_product_attention, is_causal=True)
-    )
+    yield case("attention", three, partial(F.scaled_dot_product_attention, is_causal=True))
+    yield case("attention_dropout", three, partial(F.scaled_dot_product_attention, dropout_p=0.1, is_causal=True))
+    yield case("attention_padded", three_with_padding, F.scaled_dot_product_attention)
     yield case("ctc_loss", ctc_operands, F.ctc_loss)
     yield recurrent("lstm", torch.nn.LSTM)
     yield recurrent("gru", torch.nn.GRU)
+
+
+def three(x: Tensor) -> list[Tensor]:
+    return [*two(x), torch.randn_like(x)]
+
+
+def three_with_padding(x: Tensor) -> list[Tensor]:
+    batch, _, length, _ = x.shape
+    lengths = torch.randint(length // 2, length + 1, (batch, 1, 1, 1), device=x.device)
+    return [*three(x), torch.arange(length, device=x.device) < lengths]
 
 
 def scatter_reduce(reduce: str, table: Tensor, index: Tensor, rows: Tensor) -> Tensor:

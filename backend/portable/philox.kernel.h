@@ -11,15 +11,16 @@ struct PhiloxBlock {
   [[nodiscard]] uint32_t operator[](int64_t i) const { return i < 2 ? (i == 0 ? x : y) : (i == 2 ? z : w); }
 };
 
-/// Philox4x32-10 (Salmon et al., 2011), addressed as cuRAND addresses it. `offset` is a multiple of four.
-inline PhiloxBlock philox(uint64_t seed, uint64_t offset, uint64_t subsequence) {
+/// Philox4x32 (Salmon et al., 2011) of the counter with those halves. Seven rounds are the fewest that pass BigCrush.
+template <int Rounds>
+inline PhiloxBlock philox_of_counter(uint64_t key, uint64_t lower, uint64_t upper) {
   const auto low = [](uint64_t value) { return static_cast<uint32_t>(value); };
   const auto high = [](uint64_t value) { return static_cast<uint32_t>(value >> 32); };
-  PhiloxBlock block{low(offset / 4), high(offset / 4), low(subsequence), high(subsequence)};
-  uint32_t key0 = low(seed);
-  uint32_t key1 = high(seed);
+  PhiloxBlock block{low(lower), high(lower), low(upper), high(upper)};
+  uint32_t key0 = low(key);
+  uint32_t key1 = high(key);
   REEL_UNROLL
-  for (int round = 0; round < 10; ++round) {
+  for (int round = 0; round < Rounds; ++round) {
     const uint64_t first = uint64_t{0xD2511F53} * block.x;
     const uint64_t second = uint64_t{0xCD9E8D57} * block.z;
     block = {high(second) ^ block.y ^ key0, low(second), high(first) ^ block.w ^ key1, low(first)};
@@ -27,6 +28,11 @@ inline PhiloxBlock philox(uint64_t seed, uint64_t offset, uint64_t subsequence) 
     key1 += 0xBB67AE85;
   }
   return block;
+}
+
+/// Philox4x32-10, addressed as cuRAND addresses it. `offset` is a multiple of four.
+inline PhiloxBlock philox(uint64_t seed, uint64_t offset, uint64_t subsequence) {
+  return philox_of_counter<10>(seed, offset / 4, subsequence);
 }
 
 /// The word of element `index` in the draw at (seed, offset). Four neighbours share one block.

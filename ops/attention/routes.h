@@ -41,6 +41,10 @@ struct AttentionCall {
 
   [[nodiscard]] int64_t queries() const { return scores.end()[-2]; }
   [[nodiscard]] int64_t keys() const { return scores.back(); }
+  /// Of the query, key or value. Without enable_gqa, the first of three dimensions counts as the batch.
+  [[nodiscard]] int64_t heads_of(const Tensor& operand) const {
+    return (scores.size() > 3 || is_grouped) && operand.dim() > 2 ? operand.size(-3) : 1;
+  }
 };
 
 AttentionCall checked_attention_call(const Tensor& query, const Tensor& key, const Tensor& value,

@@ -148,6 +148,17 @@ void Emulator::store_matrices(uint32_t row, const uint32_t* words) {
   for (int i = 0; i < 4; ++i) std::memcpy(word_of_matrix(row, i), words + i, sizeof(uint32_t));
 }
 
+uint32_t Emulator::transposed(uint32_t word) {
+  const int lane = thread() % 32;
+  const int row = lane / 4;
+  const auto element = [&](int column) {
+    const auto pair = bits_as<uint32_t>(exchange(bits_as<float>(word), lane ^ (4 * column + row / 2)));
+    return pair >> (row % 2 * 16) & 0xffff;
+  };
+  const uint32_t first = element(lane % 4 * 2);
+  return first | element(lane % 4 * 2 + 1) << 16;
+}
+
 void Emulator::set_up(uint32_t barrier, uint32_t arrivals) {
   shared(barrier, sizeof(uint64_t));
   this_block->barriers[barrier] = {arrivals, arrivals};

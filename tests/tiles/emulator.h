@@ -64,6 +64,7 @@ class Emulator {
   static float load_float(uint32_t from);
   static void load_matrices(uint32_t* words, uint32_t row);
   static void store_matrices(uint32_t row, const uint32_t* words);
+  static uint32_t transposed(uint32_t word);
   static detail::tile::Chunk load_chunk(uint32_t from);
 
   static void set_up(uint32_t barrier, uint32_t arrivals);

@@ -84,6 +84,11 @@ struct Hopper {
                  "r"(words[1]), "r"(words[2]), "r"(words[3])
                  : "memory");
   }
+  /// Of one such matrix.
+  static uint32_t transposed(uint32_t word) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
+    return word;
+  }
   static Chunk load_chunk(uint32_t from) {
     Chunk chunk;
     asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"

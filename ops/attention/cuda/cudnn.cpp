@@ -6,7 +6,6 @@
 
 #include "reel/compiler/select/kernel.h"
 #include "reel/ops/attention/cuda/primitive.h"
-#include "reel/ops/attention/cuda/tiles.h"
 #include "reel/ops/attention/routes.h"
 
 namespace reel::detail {
@@ -58,7 +57,7 @@ const Register<FusedAttention> kernel(
     {.name = "cudnn",
      .platform = Platform::cuda,
      .calls_vendor = true,
-     .accepts = [](const Node& node) { return !tiles_take(node.core_as<FusedAttention>().problem()); },
+     .accepts = [](const Node& node) { return !node.core_as<FusedAttention>().problem().is_for_tiles; },
      .accepts_stores = accepts_stores,
      .build = build});
 

@@ -48,6 +48,7 @@ struct AttentionProblem {
   int32_t keys_after = -1;
   bool align_last = false;
   bool deterministic = false;
+  bool is_for_tiles = false;  ///< reel's own kernels take it, and cuDNN never sees it
 };
 
 enum class AttentionPass : uint8_t { forward, backward };

@@ -31,11 +31,36 @@ bool may_be_fused(const AttentionCall& call) {
          call.scale > 0 && !has_lengths_per_head;
 }
 
-/// Whether cuDNN's built-in band and padding masks express the call. If not, all restrictions become one bias.
-bool needs_bias(const AttentionCall& call) {
+/// Whether cuDNN's built-in band and padding masks express the visibility.
+bool has_built_in_visibility(const AttentionCall& call) {
   const Visibility& seen = call.visibility;
   const bool band_may_miss = (seen.align_last || seen.keys_before != Visibility::all) && call.queries() > call.keys();
-  return call.mask.defined() || band_may_miss || (seen.align_last && call.dropout_p > 0);
+  return !band_may_miss && !(seen.align_last && call.dropout_p > 0);
+}
+
+/// Whose kernels take a call, and how they get its restrictions. A bias for each score holds them all.
+struct Method {
+  bool is_for_tiles;
+  tile::Bias bias;
+};
+
+Method method_for(const AttentionCall& call) {
+  using enum tile::Bias;
+  const Tensor& mask = call.mask;
+  const bool is_built_in = has_built_in_visibility(call);
+  const bool masks_keys = mask.defined() && (mask.dim() < 2 || mask.size(-2) == 1 || mask.stride(-2) == 0) &&
+                          is_built_in && !call.visibility.has_lengths() && !is_recorded({mask});
+  if (masks_keys && suits_attention_tiles(call, for_each_key)) return {true, for_each_key};
+  const tile::Bias bias = mask.defined() || !is_built_in ? for_each_score : none;
+  return {suits_attention_tiles(call, bias), bias};
+}
+
+/// The mask alone, for one query.
+Tensor bias_of_keys(AttentionCall call) {
+  if (call.mask.dim() > 1) call.mask = call.mask.narrow(-2, 0, 1);
+  call.scores.end()[-2] = 1;
+  call.visibility = {};
+  return additive_mask(call, call.query.dtype(), lowest_bias);
 }
 
 /// One query that sees all the keys that are filled, with no gradient.
@@ -90,19 +115,20 @@ cuda::AttentionTensor ordered_like(const Tensor& model, int64_t head_size) {
   return described(shape, {shape[2] * shape[1] * head_size, head_size, shape[1] * head_size, 1});
 }
 
-AttentionProblem problem_of(const AttentionCall& call, const Tensors& tensors) {
+AttentionProblem problem_of(const AttentionCall& call, const Method& method, const Tensors& tensors) {
   const Visibility& seen = call.visibility;
   const Tensor& q = tensors[query];
   const bool is_training = is_recorded({q, tensors[key], tensors[value], tensors[bias]});
-  const bool has_bias = tensors[bias].defined();
+  const bool is_all_in_bias = method.bias == tile::Bias::for_each_score;
   const bool trains_bias = is_recorded({tensors[bias]});
   const auto count = [](int64_t keys) { return keys == Visibility::all ? -1 : static_cast<int32_t>(keys); };
 
   AttentionProblem problem{.is_bfloat16 = q.dtype() == bfloat16,
                            .scale = static_cast<float>(call.scale),
                            .dropout = static_cast<float>(call.dropout_p),
-                           .deterministic = are_deterministic_algorithms_enabled()};
-  if (!has_bias) {
+                           .deterministic = are_deterministic_algorithms_enabled(),
+                           .is_for_tiles = method.is_for_tiles};
+  if (!is_all_in_bias) {
     problem.keys_before = count(seen.keys_before);
     problem.keys_after = count(seen.keys_after);
     problem.align_last = seen.align_last;
@@ -118,7 +144,7 @@ AttentionProblem problem_of(const AttentionCall& call, const Tensors& tensors) {
   layouts[out] = ordered_like(q, tensors[value].size(3));
   // Without lengths cuDNN's backward pass scores the unused part of its last tile as 0, which can overflow into NaN.
   const bool has_partial_tile = call.keys() % 128 != 0 || call.queries() == 1;
-  if ((seen.has_lengths() && !has_bias) || (is_training && has_partial_tile && !tiles_take(problem))) {
+  if ((seen.has_lengths() && !is_all_in_bias) || (is_training && has_partial_tile && !method.is_for_tiles)) {
     layouts[query_lengths] = layouts[key_lengths] = described({q.size(0), 1, 1, 1});
   }
   if (call.dropout_p > 0) layouts[seed] = layouts[offset] = described({1, 1, 1, 1});
@@ -129,10 +155,10 @@ AttentionProblem problem_of(const AttentionCall& call, const Tensors& tensors) {
   layouts[query_grad] = ordered_like(q, q.size(3));
   layouts[key_grad] = ordered_like(tensors[key], q.size(3));
   layouts[value_grad] = ordered_like(tensors[value], tensors[value].size(3));
-  if (trains_bias && tiles_take(problem)) {  // They leave the sum over the batch or the heads to the caller.
+  if (trains_bias && method.is_for_tiles) {  // They leave the sum over the batch or the heads to the caller.
     const Shape scores{q.size(0), q.size(1), call.queries(), call.keys()};
-    layouts[bias_grad] =
-        described(scores, contiguous_strides({scores[0], scores[1], scores[2], round_up(scores[3], 8)}));
+    const int64_t stride = tile::Attention::bias_grad_stride(call.keys());
+    layouts[bias_grad] = described(scores, contiguous_strides({scores[0], scores[1], scores[2], stride}));
   }
   return problem;
 }
@@ -161,8 +187,7 @@ void fill_lengths(const Tensors& tensors, const Visibility& seen) {
       {.dtype = int64, .shape = tensors[key_lengths].shape(), .device = tensors[query].device()});
 }
 
-/// cuDNN uses a long run of offsets, and a draw owns only one block. So the draw is used to make a separate seed for
-/// cuDNN.
+/// The kernels use a long run of counters, and a draw owns only one block. So the draw makes a separate seed for them.
 void fill_seed(const Tensors& tensors) {
   static const Formula derive("attention seed", [](Value own_seed, Value own_offset) {
     const auto word = [&](int index) { return random_bits(own_seed, own_offset, index); };
@@ -239,8 +264,7 @@ bool cudnn_takes(const AttentionProblem& problem, Device device) {
   return (!problem.has(out_grad) || backward.is_supported()) && has_forward;
 }
 
-Tensor fused_attention(const AttentionCall& call) {
-  if (!may_be_fused(call)) return {};
+Tensor fused_attention(const AttentionCall& call, const Method& method) {
   const Device device = call.query.device();
   const DType dtype = call.query.dtype();
   const size_t rank = call.scores.size();
@@ -256,9 +280,10 @@ Tensor fused_attention(const AttentionCall& call) {
     tensors[slot] = readable(shared, batch, shared.size(1));
   }
   Visibility seen;
-  if (needs_bias(call)) {
+  if (method.bias == tile::Bias::for_each_score) {
     tensors[bias] = with_four_dimensions(additive_mask(call, dtype, lowest_bias), call).contiguous();
   } else {
+    if (call.mask.defined()) tensors[bias] = with_four_dimensions(bias_of_keys(call), call).contiguous();
     seen = call.visibility;
     for (Tensor* lengths : {&seen.query_lengths, &seen.key_lengths}) {
       if (lengths->defined()) *lengths = with_four_dimensions(*lengths, call);
@@ -275,8 +300,8 @@ Tensor fused_attention(const AttentionCall& call) {
     if (output.defined()) return in_shape_of_call(output);
   }
 
-  const AttentionProblem problem = problem_of(call, tensors);
-  if (!tiles_take(problem) && !cudnn_takes(problem, device)) return {};
+  const AttentionProblem problem = problem_of(call, method, tensors);
+  if (!method.is_for_tiles && !cudnn_takes(problem, device)) return {};
 
   for (const Slot slot : {query_lengths, key_lengths}) tensors[slot] = allocate_slot(problem, slot, int32, device);
   for (const Slot slot : {seed, offset}) tensors[slot] = allocate_slot(problem, slot, int64, device);
@@ -285,7 +310,7 @@ Tensor fused_attention(const AttentionCall& call) {
   if (problem.has(key_lengths)) fill_lengths(tensors, seen);
   if (problem.has(seed)) fill_seed(tensors);
   launch_pass(problem, AttentionPass::forward, tensors);
-  const bool clears_by_itself = problem.has(bias) && tiles_take(problem);
+  const bool clears_by_itself = problem.has(bias) && method.is_for_tiles;
   if (const Tensor masked = clears_by_itself ? Tensor() : fully_masked_queries(tensors, seen); masked.defined())
     clear_masked_rows(tensors, masked);
 
@@ -300,15 +325,12 @@ Tensor fused_attention(const AttentionCall& call) {
 }
 
 Tensor attention_in_buckets(const AttentionCall& call) {
-  const bool is_for_tiles =
-      call.dropout_p == 0 &&
-      (!needs_bias(call) || bias_suits_attention_tiles(call.scores.numel(), call.keys(), is_recorded({call.mask}))) &&
-      suits_attention_tiles(std::max(call.query.size(-1), call.value.size(-1)), call.keys(),
-                            call.visibility.keys_before, call.visibility.keys_after);
-  const bool may_pad = may_be_fused(call) && !is_plain_decoding(call) && !is_for_tiles;
+  if (!may_be_fused(call)) return {};
+  const Method method = method_for(call);
+  const bool may_pad = !method.is_for_tiles && !is_plain_decoding(call);
   const std::optional<AttentionCall> padded = may_pad ? padded_to_bucket(call) : std::nullopt;
-  const Tensor output = padded ? fused_attention(*padded) : Tensor();
-  return output.defined() ? output.narrow(-2, 0, call.queries()) : fused_attention(call);
+  const Tensor output = padded ? fused_attention(*padded, method_for(*padded)) : Tensor();
+  return output.defined() ? output.narrow(-2, 0, call.queries()) : fused_attention(call, method);
 }
 
 const FusedAttentionRoute::Registration route(fused_attention_route, Tier::preferred, attention_in_buckets);

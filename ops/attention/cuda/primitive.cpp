@@ -6,7 +6,7 @@ namespace reel::detail {
 
 void FusedAttention::describe(Key& key) const {
   key << pass_ << problem_.is_bfloat16 << problem_.scale << problem_.dropout << problem_.keys_before
-      << problem_.keys_after << problem_.align_last << problem_.deterministic;
+      << problem_.keys_after << problem_.align_last << problem_.deterministic << problem_.is_for_tiles;
 }
 
 Arithmetic::Count FusedAttention::arithmetic(Operands /*operands*/) const {

@@ -48,13 +48,14 @@ class QueryGradient : AttentionWalk<Machine, Setup, backward_stages.rows, false>
 
   void store_bias_grad(const uint32_t (&pairs)[step_keys / 4], const Tile& tile, int first_key) const {
     const int64_t first_row = this->head_number(tile, tile.head) * problem().queries;
+    const int64_t stride = Attention::bias_grad_stride(problem().keys);
     REEL_UNROLL
     for (int i = 0; i < step_keys / 4; ++i) {
       const int query = this->row_of(tile, i % 2);
       const int key = first_key + i / 2 * 8 + this->lane() % 4 * 2;
       if (query >= problem().queries || key >= problem().keys) continue;
       using Two = Pair<typename Walk::T>;
-      Two& to = static_cast<Two*>(problem().bias_grad)[((first_row + query) * problem().bias_grad_stride() + key) / 2];
+      Two& to = static_cast<Two*>(problem().bias_grad)[((first_row + query) * stride + key) / 2];
       if (key + 1 < problem().keys) {
         to = bits_as<Two>(pairs[i]);
       } else {
@@ -95,19 +96,23 @@ class QueryGradient : AttentionWalk<Machine, Setup, backward_stages.rows, false>
       Walk::find_scores(scores, queries, this->operand_at(stage, 0));
       Walk::find_scores(grads, out_grads, this->operand_at(stage, 1));
       if (!IsFirst) Walk::add_weighted_sum(query_grads, score_grads, this->operand_at(held, 0));
+      const auto bias = this->bias_of(tile, tile.head, first_key);
       Walk::template await<IsFirst ? 1 : 2>(scores);
       this->pass_turn();
-      this->add_bias(scores, tile, tile.head, first_key);
+      bias.add_to(scores);
       this->hide_unseen(scores, tile, first_key);
       REEL_UNROLL
       for (int i = 0; i < step_keys / 2; ++i)
         scores[i] = Machine::exp2(scores[i] * scale + offsets[Walk::row_half_of(i)]);
       Walk::template await<0>(grads, query_grads);
       if (!IsFirst) this->release(held);
+      this->drop(tile, tile.head, first_key, [&](int i, bool is_kept) { grads[i] = is_kept ? grads[i] : 0; });
       REEL_UNROLL
-      for (int i = 0; i < step_keys / 2; ++i) grads[i] = scores[i] * (grads[i] - means[Walk::row_half_of(i)]);
+      for (int i = 0; i < step_keys / 2; ++i)
+        grads[i] = scores[i] * (grads[i] * this->kept_scale() - means[Walk::row_half_of(i)]);
       Walk::round(score_grads, grads);
-      if (Setup::has_bias && problem().bias_grad != nullptr) store_bias_grad(score_grads, tile, first_key);
+      if (Setup::bias == Bias::for_each_score && problem().bias_grad != nullptr)
+        store_bias_grad(score_grads, tile, first_key);
     };
     this->take_steps(tile, held, step);
     this->finish_steps(held, query_grads, score_grads, 0);
@@ -186,32 +191,40 @@ class KeyValueGradients : AttentionWalk<Machine, Setup, backward_stages.rows, tr
     int head = tile.head * problem().group;
     uint32_t held = Walk::no_stage;
     const auto step = [&]<bool IsFirst>(uint32_t stage, int first_query) {
-      // A bias needs their registers first.
+      // They come as early as the registers allow.
+      constexpr bool is_plain = Setup::bias == Bias::none && !Setup::drops;
       Terms offsets;
       Terms means;
-      const auto load_both = [&] { offsets = load_terms(stage, 0), means = load_terms(stage, 1); };
-      if (!Setup::has_bias) load_both();
+      if (is_plain) offsets = load_terms(stage, 0), means = load_terms(stage, 1);
       float scores[step_queries / 2];
       float grads[step_queries / 2];
       Walk::begin_products(key_grads);
       Walk::find_scores(scores, keys, this->operand_at(stage, 0));
       Walk::find_scores(grads, values, this->operand_at(stage, 1));
       if (!IsFirst) Walk::add_weighted_sum(key_grads, score_grads, this->operand_at(held, 0));
+      const auto bias = this->bias_of(tile, head, first_query);
       Walk::template await<IsFirst ? 1 : 2>(scores);
       this->pass_turn();
-      this->add_bias(scores, tile, head, first_query);
-      if (Setup::has_bias) load_both();
+      bias.add_to(scores);
+      if (!is_plain) offsets = load_terms(stage, 0);
       this->hide_unseen(scores, tile, first_query);
       REEL_UNROLL
       for (int i = 0; i < step_queries / 2; ++i) scores[i] = Machine::exp2(scores[i] * scale + offsets.of_sum(i));
       Walk::template await<0>(grads, key_grads);
       if (!IsFirst) this->release(held);
+      float kept[step_queries / 2];
+      this->drop(tile, head, first_query, [&](int i, bool is_kept) {
+        kept[i] = is_kept ? scores[i] : 0;
+        grads[i] = is_kept ? grads[i] : 0;
+      });
       uint32_t weights[step_queries / 4];
-      Walk::round(weights, scores);
+      Walk::round(weights, Setup::drops ? kept : scores);
       Walk::begin_products(value_grads);
       Walk::add_weighted_sum(value_grads, weights, this->operand_at(stage, 1));
+      if (!is_plain) means = load_terms(stage, 1);
       REEL_UNROLL
-      for (int i = 0; i < step_queries / 2; ++i) grads[i] = scores[i] * (grads[i] - means.of_sum(i));
+      for (int i = 0; i < step_queries / 2; ++i)
+        grads[i] = scores[i] * (grads[i] * this->kept_scale() - means.of_sum(i));
       Walk::round(score_grads, grads);
       Walk::template await<0>(value_grads);
     };
@@ -219,7 +232,7 @@ class KeyValueGradients : AttentionWalk<Machine, Setup, backward_stages.rows, tr
     for (; head < (tile.head + 1) * problem().group; ++head) this->take_steps(tile, held, step);
     this->finish_steps(held, key_grads, score_grads, 0);
     this->store(maps, 0, tile, key_grads, problem().scale, problem().scale);
-    this->store(maps, 1, tile, value_grads, 1, 1);
+    this->store(maps, 1, tile, value_grads, this->kept_scale(), this->kept_scale());
   }
 };
 

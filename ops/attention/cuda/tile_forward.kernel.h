@@ -73,10 +73,12 @@ class AttentionForward : AttentionWalk<Machine, Setup, forward_stages.rows, fals
       Walk::begin_products(out);
       Walk::find_scores(scores, queries, this->operand_at(stage, 0));
       if (!IsFirst) Walk::add_weighted_sum(out, weights, this->operand_at(held, 1));
+      const auto bias = this->bias_of(tile, tile.head, first_key);
       Walk::template await<IsFirst ? 0 : 1>(scores);
-      this->add_bias(scores, tile, tile.head, first_key);
+      bias.add_to(scores);
       this->hide_unseen(scores, tile, first_key);
       exponentiate(scores, rows);
+      this->drop(tile, tile.head, first_key, [&](int i, bool is_kept) { scores[i] = is_kept ? scores[i] : 0; });
       if (!IsFirst) {
         Walk::template await<0>(out);
         this->release(held);
@@ -89,7 +91,7 @@ class AttentionForward : AttentionWalk<Machine, Setup, forward_stages.rows, fals
     this->finish_steps(held, out, weights, 1);
 
     const float sums[] = {Walk::sum_of_row(rows[0].sum), Walk::sum_of_row(rows[1].sum)};
-    const auto inverse = [](float sum) { return sum == 0 ? 0 : Machine::reciprocal(sum); };
+    const auto inverse = [&](float sum) { return sum == 0 ? 0 : Machine::reciprocal(sum) * this->kept_scale(); };
     this->store(maps, 0, tile, out, inverse(sums[0]), inverse(sums[1]));
 
     const int half = this->lane() % 4;

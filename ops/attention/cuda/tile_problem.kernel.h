@@ -38,6 +38,9 @@ struct AttentionStages {
 inline constexpr AttentionStages forward_stages{128};
 inline constexpr AttentionStages backward_stages{64};
 
+/// What is added to the scaled scores of each item and head.
+enum class Bias : uint8_t { none, for_each_key, for_each_score };
+
 struct Attention {
   /// The positions of the tensor maps. The results are the output, the queries' gradient, or those of keys and values.
   /// Their boxes have a warp's 16 rows, and the others 64.
@@ -56,17 +59,20 @@ struct Attention {
   /// A block takes a head's first tile with its last, and so on, which evens out causal work.
   int32_t pairs_tiles = 0;
   float scale = 1;
+  float inverse_scale = 1 / scale;
   const int32_t* query_lengths = nullptr;  ///< for each item of the batch; both or neither
   const int32_t* key_lengths = nullptr;
   float* statistics = nullptr;  ///< [batch, heads, queries]: the log of each row's sum
   QueryTerms* terms = nullptr;  ///< [batch, heads, steps of whole tiles], from one backward kernel to the other
-  /// [queries, keys] for each item and head, which is added to the scaled scores.
-  const void* bias = nullptr;
+  const void* bias = nullptr;   ///< [keys] or [queries, keys], for each item and head
   int64_t bias_item_stride = 0;
   int64_t bias_head_stride = 0;
-  void* bias_grad = nullptr;  ///< [batch, heads, queries, bias_grad_stride()]. It allows no band and no lengths.
+  void* bias_grad = nullptr;  ///< [batch, heads, queries, bias_grad_stride(keys)]. It allows no band and no lengths.
+  const uint64_t* seed = nullptr;
+  uint32_t least_kept = 0;  ///< dropout keeps a weight whose 16 random bits are at least this
+  float kept_scale = 1;
 
-  [[nodiscard]] constexpr int64_t bias_grad_stride() const { return (int64_t{keys} + 7) / 8 * 8; }
+  static constexpr int64_t bias_grad_stride(int64_t keys) { return (keys + 7) / 8 * 8; }
 };
 
 }  // namespace reel::detail::tile

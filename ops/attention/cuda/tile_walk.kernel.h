@@ -2,12 +2,13 @@
 
 #include "reel/backend/cuda/tile/ring.kernel.h"
 #include "reel/backend/portable/math.kernel.h"
-#include "reel/ops/attention/cuda/tile_problem.kernel.h"
+#include "reel/ops/attention/cuda/tile_bias.kernel.h"
+#include "reel/ops/attention/cuda/tile_dropout.kernel.h"
 
 // What the three kernels for attention share. A warpgroup keeps 64 *rows* of the scores, and steps through their
 // *columns*. The rows are queries, or keys in the kernel that finds the gradients of keys and values.
 //
-//   Setup   Element, has_bias, and multiply<Adds, IsTransposed>(sums, a, b) for a wgmma whose `a` is four registers
+//   Setup   Element, bias, drops, and multiply<Adds, IsTransposed>(sums, a, b) for a wgmma whose `a` is four registers
 namespace reel::detail::tile {
 
 /// Row r sees column c if that exists, and c - r is between two bounds.
@@ -69,6 +70,7 @@ class AttentionWalk {
       if (warp_ == 0 && Machine::is_elected()) for_each_tile(load);
     } else {
       Machine::claim_registers();
+      if (Setup::drops) seed_ = *problem_.seed;
       if (warp_ >= 8) pass_turn();
       for_each_tile(compute);
       if (lane_ == 0) Machine::await_stores();
@@ -232,29 +234,21 @@ class AttentionWalk {
     return across_row(value, [](float a, float b) { return a + b; });
   }
 
-  /// `head` is that of the queries. The scores are not scaled yet.
-  void add_bias(Sums<StepColumns>& scores, const Tile& tile, int head, int first_column) const {
-    if constexpr (Setup::has_bias) {
-      const T* const bias = static_cast<const T*>(problem_.bias) + tile.item * problem_.bias_item_stride +
-                            head * problem_.bias_head_stride;
-      const int last_row = (AreRowsKeys ? problem_.keys : problem_.queries) - 1;
-      const int own = first_column + lane_ % 4 * 2;
-      const int columns = (AreRowsKeys ? problem_.queries : problem_.keys) - own;
-      const int row_stride = AreRowsKeys ? 1 : problem_.keys;
-      const int column_stride = AreRowsKeys ? problem_.keys : 1;
-      const float unscale = 1 / problem_.scale;
-      REEL_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        int offset = math::minimum(row_of(tile, half), last_row) * row_stride + own * column_stride;
-        REEL_UNROLL
-        for (int i = 0; i < StepColumns / 4; ++i) {
-          if (i / 2 * 8 + i % 2 < columns) scores[i / 2 * 4 + 2 * half + i % 2] += float{bias[offset]} * unscale;
-          offset += (i % 2 == 0 ? 1 : 7) * column_stride;
-        }
-        Machine::sync_warp();  // The registers hold the loads of only one row.
-      }
+  /// `head` is that of the queries.
+  [[nodiscard]] StepBias<Machine, Setup, StepColumns, AreRowsKeys> bias_of(const Tile& tile, int head,
+                                                                           int first_column) const {
+    return {problem_, tile.item, head, row_of(tile, 0), first_column + lane_ % 4 * 2};
+  }
+
+  /// Calls `visit(i, is_kept)` for each of a step's sums, if there is dropout.
+  template <class Visit>
+  void drop(const Tile& tile, int head, int first_column, const Visit& visit) const {
+    if constexpr (Setup::drops) {
+      WeightDropout<Machine, AreRowsKeys>(problem_, seed_ + head_number(tile, head), warp_row(tile))
+          .template for_each<StepColumns>(first_column, visit);
     }
   }
+  [[nodiscard]] float kept_scale() const { return Setup::drops ? problem_.kept_scale : 1; }
 
   void hide_unseen(Sums<StepColumns>& scores, const Tile& tile, int first_column) const {
     const Band& band = tile.band;
@@ -368,6 +362,7 @@ class AttentionWalk {
   Ring<Machine, stages.count()> ring_{memory_ + stages.barriers_offset()};
   int warp_ = Machine::warp();
   int lane_ = Machine::thread() % 32;
+  uint64_t seed_ = 0;
 };
 
 }  // namespace reel::detail::tile

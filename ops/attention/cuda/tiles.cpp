@@ -1,16 +1,17 @@
 #include "reel/ops/attention/cuda/tiles.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "reel/autograd/views.h"
 #include "reel/backend/cuda/tile/setup.h"
 #include "reel/compiler/select/kernel.h"
 #include "reel/ops/attention/cuda/primitive.h"
-#include "reel/ops/attention/cuda/tile_problem.kernel.h"
 #include "reel/tensor/layout.h"
 #include "reel/tensor/settings.h"
 
-// Attention on Hopper for heads of up to 64 elements, with any band, lengths and bias. With wider heads the products
-// weigh more than the exponentials, and cuDNN's backward pass has fewer of them.
+// Attention on Hopper for heads of up to 64 elements, with any band, lengths, bias and dropout. With wider heads the
+// products weigh more than the exponentials, and cuDNN's backward pass has fewer of them.
 namespace reel::detail {
 namespace {
 
@@ -36,6 +37,17 @@ asm volatile("wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} {{{3}}}, {{%{0
       first + 5, first + 6, constraints);
 }
 
+std::string setup_source(const AttentionProblem& problem) {
+  const bool is_shared_by_queries = problem.tensors[bias].sizes[2] == 1 && !problem.has(bias_grad);
+  const char* const kind = is_shared_by_queries ? "for_each_key" : "for_each_score";
+  const DType dtype = dtype_of(problem);
+  return fmt::format(
+      "struct Setup {{\nusing Element = {};\nstatic constexpr auto bias = tile::Bias::{};\n"
+      "static constexpr bool drops = {};\n{}{}}};\n",
+      cuda::type_name(dtype), problem.has(bias) ? kind : "none", problem.dropout > 0, multiply_source(dtype, 64),
+      multiply_source(dtype, 128));
+}
+
 Attention attention_of(const AttentionProblem& problem) {
   const auto [batch, heads, queries, width] = problem.tensors[query].sizes;
   const auto reach = [](int32_t keys) {
@@ -54,7 +66,9 @@ Attention attention_of(const AttentionProblem& problem) {
           .align_last = problem.align_last ? 1 : 0,
           .scale = problem.scale,
           .bias_item_stride = bias_stride(0),
-          .bias_head_stride = bias_stride(1)};
+          .bias_head_stride = bias_stride(1),
+          .least_kept = static_cast<uint32_t>(std::min(std::round(problem.dropout * 0x1p16), 0x1p16 - 1)),
+          .kept_scale = 1 / (1 - problem.dropout)};
 }
 
 using Maps = std::array<tile::TensorMap, Attention::operands>;
@@ -74,9 +88,7 @@ class AttentionKernel {
         results_(std::move(results)),
         blank_(attention_of(problem)),
         function_({"reel/ops/attention/cuda/tiles.cuh", fmt::format("tile::attend<tile::{}, Setup>", pass),
-                   fmt::format("struct Setup {{\nusing Element = {};\nstatic constexpr bool has_bias = {};\n{}{}}};\n",
-                               cuda::type_name(dtype_of(problem)), problem.has(bias),
-                               multiply_source(dtype_of(problem), 64), multiply_source(dtype_of(problem), 128))}) {
+                   setup_source(problem)}) {
     const auto [batch, heads, rows, width] = problem.tensors[results_[0]].sizes;
     const int64_t tiles = ceil_div(rows, tile::resident_rows);
     const int64_t multiprocessors = cuda::properties().multiprocessors;
@@ -96,6 +108,7 @@ class AttentionKernel {
     attention.statistics = static_cast<float*>(run.data[statistics]);
     attention.bias = run.data[bias];
     attention.bias_grad = run.data[bias_grad];
+    attention.seed = static_cast<const uint64_t*>(run.data[seed]);
     attention.terms = static_cast<tile::QueryTerms*>(run.workspace);
     for (size_t i = 0; i < results_.size(); ++i) maps[Attention::result + i] = map_of(run, problem_, results_[i], 16);
     function_.launch(grid_, cuda::stream_of(run), {maps.data()}, attention);
@@ -135,38 +148,32 @@ const Register<FusedAttention> kernel(
     {.name = "tiles",
      .platform = Platform::cuda,
      .is_untimed = true,
-     .accepts = [](const Node& node) { return tiles_take(node.core_as<FusedAttention>().problem()); },
+     .accepts = [](const Node& node) { return node.core_as<FusedAttention>().problem().is_for_tiles; },
      .accepts_stores = FusedAttention::only_redirects,
      .build = build});
 
 }  // namespace
 
-bool suits_attention_tiles(int64_t widest_head, int64_t keys, int64_t keys_before, int64_t keys_after) {
-  // Where queries see more keys, cuDNN is a few percent faster. In deterministic mode it needs quadratic memory.
-  constexpr int64_t most_seen = 2048;
-  const auto on_average = [&](int64_t limit) { return limit < 0 ? keys / 2 : std::min(limit, keys / 2); };
-  const bool is_short = on_average(keys_before) + on_average(keys_after) <= most_seen;
-  return tile::is_supported() && widest_head <= tile::widest_head &&
-         (is_short || are_deterministic_algorithms_enabled());
-}
+bool suits_attention_tiles(const AttentionCall& call, tile::Bias bias) {
+  const int64_t keys = call.keys();
+  const int64_t length = std::max(call.queries(), keys);
+  const int64_t heads = call.scores.numel() / call.queries() / keys;
+  if (!tile::is_supported() || std::max(call.query.size(-1), call.value.size(-1)) > tile::widest_head ||
+      call.heads_of(call.key) != call.heads_of(call.value) || length > Attention::unlimited / 2 ||
+      heads * ceil_div(length, tile::resident_rows) >= 1 << 30)
+    return false;
 
-bool bias_suits_attention_tiles(int64_t score_count, int64_t keys, bool is_trained) {
   // cuDNN is slow with few keys, and very slow with the bias's gradient, which here has a number for each score.
   constexpr int64_t few_keys = 64;
   constexpr int64_t most_scores = 1 << 30;
-  return (is_trained || keys <= few_keys) && score_count <= most_scores;
-}
+  if (bias == tile::Bias::for_each_score &&
+      (call.scores.numel() > most_scores || (keys > few_keys && !is_recorded({call.mask}))))
+    return false;
 
-bool tiles_take(const AttentionProblem& problem) {
-  const auto [batch, heads, queries, width] = problem.tensors[query].sizes;
-  const int64_t keys = problem.tensors[key].sizes[2];
-  const int64_t length = std::max(queries, keys);
-  return suits_attention_tiles(std::max(width, problem.tensors[value].sizes[3]), keys, problem.keys_before,
-                               problem.keys_after) &&
-         (!problem.has(bias) ||
-          bias_suits_attention_tiles(batch * heads * queries * keys, keys, problem.has(bias_grad))) &&
-         problem.dropout == 0 && problem.tensors[key].sizes[1] == problem.tensors[value].sizes[1] &&
-         length <= Attention::unlimited / 2 && batch * heads * ceil_div(length, tile::resident_rows) < 1 << 30;
+  // Where queries see more keys, cuDNN is a few percent faster. In deterministic mode it needs quadratic memory.
+  constexpr int64_t most_seen = 2048;
+  const int64_t seen = std::min(call.visibility.keys_before, keys / 2) + std::min(call.visibility.keys_after, keys / 2);
+  return seen <= most_seen || are_deterministic_algorithms_enabled();
 }
 
 }  // namespace reel::detail

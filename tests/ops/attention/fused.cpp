@@ -4,8 +4,11 @@
 
 #include "reel/autograd/backward.h"
 #include "reel/autograd/grad_mode.h"
+#include "reel/ops/arrange/arrange.h"
 #include "reel/ops/attention/attention.h"
 #include "reel/ops/creation/creation.h"
+#include "reel/ops/elementwise/elementwise.h"
+#include "reel/ops/linear/linear.h"
 #include "reel/ops/random/random.h"
 #include "reel/tensor/settings.h"
 #include "reel/tensor/system.h"
@@ -157,6 +160,9 @@ DEVICE_TEST("half-precision attention: masks") {
   check_both_routes(
       {{"bool, with a fully masked query", shape, shape, {.attn_mask = allowed}},
        {"causal, padded on the left", shape, shape, {.attn_mask = left_padding, .is_causal = true}},
+       {"padded, and expanded", shape, shape, {.attn_mask = left_padding.expand({2, 2, 192, 192})}},
+       {"a term for each key", {2, 2, 19, 16}, {2, 2, 135, 16}, {.attn_mask = randn({2, 1, 135})}, float16},
+       {"one term for all keys", shape, shape, {.attn_mask = randn({2, 1, 1, 1}), .window = 70}},
        {"the lowest number for -infinity", shape, shape, {.attn_mask = randn({192, 192}).gt(0).mul(-3e38)}},
        {"odd sizes", {2, 2, 19, 16}, {2, 2, 35, 16}, {.attn_mask = randn({19, 35})}},
        {"learned for each head", shape, shape, learned({2, 192, 192})},
@@ -185,6 +191,55 @@ DEVICE_TEST("attention's dropout follows the seed, and the backward pass uses th
   const Tensor grad = randn(first.shape()).to(bfloat16);
   first.backward({.gradient = grad});
   CHECK_CLOSE(value.grad(), first.to(float32).mT().matmul(grad.to(float32)), 1e-2);
+}
+
+DEVICE_TEST("attention with dropout and narrow heads agrees with float64 under the same mask") {
+  if (default_device().is_cuda() && gpu::properties().major != 9) return;  // cuDNN's mask depends on its buckets.
+  constexpr int64_t width = 64;
+  constexpr double p = 0.3;
+  const Shape shape{2, 4, 3 * width, width};
+  const Tensor is_token = arange(shape[2]).lt(tensor({192, 101}).view({2, 1, 1, 1}));
+  const Tensor identity = eye(shape[2]).expand({2, 4, -1, -1});
+  for (const AttentionOptions& plain : {AttentionOptions{},
+                                        {.attn_mask = is_token},
+                                        {.is_causal = true},
+                                        {.attn_mask = randn({4, 192, 192}).to(bfloat16).requires_grad_()}}) {
+    TensorList inputs{heads(shape, bfloat16), heads(shape, bfloat16), heads(shape, bfloat16)};
+    if (plain.attn_mask.defined() && plain.attn_mask.requires_grad()) inputs.push_back(plain.attn_mask);
+    const Tensor grad = randn(shape).to(bfloat16);
+    AttentionOptions dropping = plain;
+    dropping.dropout_p = p;
+    const auto with_one_seed = [&](const Tensor& values) {
+      manual_seed(5);
+      TensorList operands = inputs;
+      operands[2] = values.to(bfloat16);
+      return results(operands, dropping, bfloat16, grad);
+    };
+    // With columns of the identity for values, the output is the weights.
+    TensorList columns;
+    for (const Tensor& part : identity.chunk(3, -1)) columns.push_back(with_one_seed(part)[0]);
+    const Tensor is_kept = cat(columns, -1).ne(0);
+    const LaunchLog log;
+    const auto got = with_one_seed(inputs[2]);
+    CHECK(!log.took("cudnn"));
+
+    TensorList exact;
+    for (const Tensor& input : inputs) exact.push_back(input.detach().to(float64).requires_grad_());
+    AttentionOptions options = plain;
+    if (exact.size() > 3) options.attn_mask = exact[3];
+    const Tensor weights = scaled_dot_product_attention(exact[0], exact[1], identity.to(float64), options);
+    const Tensor output = matmul(weights * is_kept / (1 - p), exact[2]);
+    CHECK_CLOSE(got[0], output, 1e-2);
+    const TensorList want = autograd::grad({output}, exact, {.grad_outputs = {grad.to(float64)}});
+    for (size_t i = 0; i < want.size(); ++i) CHECK_CLOSE(got[1 + i], want[i], 1e-2);
+
+    CHECK_VALUES(is_kept.sum().to(float64) / weights.ne(0).sum(), {1 - p}, 0.01);
+    if (plain.attn_mask.defined() || plain.is_causal) continue;
+    for (const auto& [dim, distance] : {std::pair{0, 1}, {1, 1}, {2, 1}, {2, 8}, {2, 16}, {3, 1}, {3, 8}, {3, 16}}) {
+      const Tensor both = is_kept.logical_and(is_kept.roll({distance}, {dim}));
+      CHECK_VALUES(both.to(float64).mean(), {(1 - p) * (1 - p)}, 0.01);
+    }
+  }
 }
 
 GPU_TEST("fused attention repeats in deterministic mode, and has no second derivative") {
