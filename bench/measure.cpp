@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cmath>
 #include <random>
 #include <utility>
@@ -63,13 +64,18 @@ struct WarmStep {
   Workload work;
   std::vector<Batch> batches = draw_cycle(work);
   Step step;
+  std::chrono::steady_clock::time_point start;
   double first_ms = 0;
-  double three_ms = 0;  ///< a captured step is first replayed in its third call
+  double three_ms = 0;
+  double first_replay_s = 0;  ///< until that has ended
+  bool awaits_replay = true;
   std::string first_loss;
 
   WarmStep(const NamedWorkload& named, bool small, Mode mode, const Variant& variant = {})
       : work(make_afresh(named, small, variant)), step(work, mode) {
     Tensor loss;
+    synchronize();
+    start = std::chrono::steady_clock::now();
     first_ms = milliseconds([&] { loss = run_cycle(); }, 1);
     first_loss = json_number(std::exchange(loss, {}));
     three_ms = first_ms + 2 * milliseconds([&] { run_cycle(); }, 2);
@@ -78,8 +84,18 @@ struct WarmStep {
 
   /// One step on each batch. Returns the last loss.
   Tensor run_cycle() {
-    for (size_t i = 0; i + 1 < batches.size(); ++i) step(batches[i]);
-    return step(batches.back());
+    for (size_t i = 0; i + 1 < batches.size(); ++i) run_step(batches[i]);
+    return run_step(batches.back());
+  }
+
+  Tensor run_step(const Batch& batch) {
+    Tensor loss = step(batch);
+    if (awaits_replay && step.replays() > 0) {
+      synchronize();
+      first_replay_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      awaits_replay = false;
+    }
+    return loss;
   }
 };
 
@@ -98,12 +114,12 @@ void print_timing(const NamedWorkload& named, bool small, std::string_view mode,
   for (const Tensor& param : warm.work.model->parameters()) params += param.numel();
   const char* unit = warm.work.cycle_length > 1 ? "cycle" : "step";
   fmt::print(R"({{"workload": "{}", "mode": "{}", "ms": {:.4f}, "spread": {:.3f}, "peak_mib": {}, "params": {}, )"
-             R"("first_{}_s": {:.2f}, "three_{}s_s": {:.2f}, "first_loss": {}, "loss": {}, "replays": {}, )"
-             R"("device": "{}"}})"
+             R"("first_{}_s": {:.2f}, "three_{}s_s": {:.2f}, "first_replay_s": {:.2f}, "first_loss": {}, "loss": {}, )"
+             R"("replays": {}, "device": "{}"}})"
              "\n",
              named.name, mode, timing.median / static_cast<double>(warm.work.cycle_length), timing.spread, peak >> 20,
-             params, unit, warm.first_ms / 1e3, unit, warm.three_ms / 1e3, warm.first_loss, loss, warm.step.replays(),
-             default_device());
+             params, unit, warm.first_ms / 1e3, unit, warm.three_ms / 1e3, warm.first_replay_s, warm.first_loss, loss,
+             warm.step.replays(), default_device());
 }
 
 void print_profile(const NamedWorkload& named, bool small, std::string_view mode, const Variant& variant) {
