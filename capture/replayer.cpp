@@ -258,8 +258,7 @@ PlanPtr Replayer::make_graph(const Bindings& bindings) const {
       touched.push_back(range_of(address, bytes, use.writes()));
     }
     // These keep their order as if each wrote to the null address.
-    if (const Effects effects = program_.nodes[i].effects(); effects.communicates || effects.is_opaque)
-      touched.push_back(range_of(nullptr, 1, true));
+    if (program_.nodes[i].effects().is_ordered()) touched.push_back(range_of(nullptr, 1, true));
     if (bound.workspace != nullptr) touched.push_back(range_of(bound.workspace, step.plan->workspace_bytes, true));
     for (const int slot : step.slots) bound.arguments.push_back({bindings.slots[slot], slot_addresses[slot]});
   }

@@ -147,7 +147,9 @@ struct Effects {
   bool communicates = false;  ///< it is a collective, which all ranks must run in the same order
   bool is_opaque = false;     ///< it is a custom kernel that declares no output
 
-  [[nodiscard]] bool any() const { return checks || communicates || is_opaque; }
+  /// Whether it must keep its place among other such launches, whatever their operands.
+  [[nodiscard]] bool is_ordered() const { return communicates || is_opaque; }
+  [[nodiscard]] bool any() const { return checks || is_ordered(); }
 };
 
 /// A small value that says what to compute. It holds attributes, never a tensor or an address.

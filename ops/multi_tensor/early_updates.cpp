@@ -70,7 +70,7 @@ void update_early(Program& program) {
   for (int position = 0; position < std::ssize(program.nodes); ++position) {
     Node& node = program.nodes[position];
     // A range check, such as that of an embedding's gradient, stops nothing on a GPU, so a part may pass it.
-    if (const Effects effects = node.effects(); effects.communicates || effects.is_opaque) last_barrier = position;
+    if (node.effects().is_ordered()) last_barrier = position;
     if (!may_go_early(node)) continue;
     std::multimap<int, Node> parts = parts_of(node, items_of(node, accesses, position, last_barrier));
     if (parts.size() == 1) continue;
