@@ -118,7 +118,7 @@ Choice choose(const Candidates& candidates, const std::string& key) {
     return first_that_builds(candidates);  // The winner is not on offer at these sizes.
   }
   if (!candidates.is_always_timed && !Findings::shared().may_time()) return first_that_builds(candidates);
-  if (CompilingAhead::is_on) {
+  if (CompilingAhead::is_on()) {
     for (size_t i = 1; i < candidates.count; ++i) (void)candidates.build(i);
     return first_that_builds(candidates);
   }
@@ -140,7 +140,7 @@ PlanPtr fastest_plan(const Candidates& candidates) {
   if (candidates.device.is_cpu() || !gpu::is_available()) return first_that_builds(candidates).plan;
   const std::string key = key_for(candidates);
   Choice choice = choose(candidates, "fastest " + key);
-  if (!choice.plan || !candidates.is_sound || CompilingAhead::is_on) return std::move(choice.plan);
+  if (!choice.plan || !candidates.is_sound || CompilingAhead::is_on()) return std::move(choice.plan);
 
   const std::string question = fmt::format("is {} sound for {}", label_of(candidates, choice.index), key);
   std::optional<std::string> verdict = Findings::shared().find(question);

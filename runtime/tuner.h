@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "reel/runtime/plan.h"
 #include "reel/runtime/primitive.h"
@@ -33,16 +34,25 @@ struct Candidates {
 /// the first that builds is taken.
 PlanPtr fastest_plan(const Candidates& candidates);
 
-/// While it lives, this thread only compiles kernels, ahead of their use and beside other threads. The tuner then
-/// builds each candidate that it would have to time, times none, and remembers nothing. The plans must be dropped.
+/// While it lives, this thread only lists the kernels that plans need, so that they can be compiled side by side. The
+/// tuner then builds each candidate that it would have to time, times none, and remembers nothing. The plans must be
+/// dropped.
 class CompilingAhead {
  public:
-  CompilingAhead() { is_on = true; }
-  ~CompilingAhead() { is_on = false; }
+  struct Compilation {
+    size_t source_bytes;
+    std::function<void()> run;
+  };
+
+  CompilingAhead() { current = this; }
+  ~CompilingAhead() { current = nullptr; }
   CompilingAhead(const CompilingAhead&) = delete;
   CompilingAhead& operator=(const CompilingAhead&) = delete;
 
-  static inline thread_local bool is_on = false;
+  static bool is_on() { return current != nullptr; }
+
+  static inline thread_local CompilingAhead* current = nullptr;
+  std::vector<Compilation> listed;  ///< A process lists each kernel once.
 };
 
 /// `name` and the primitive's attributes, which must hold no address, as a problem's name.

@@ -4,10 +4,12 @@
 #include <nvrtc.h>
 
 #include <algorithm>
+#include <atomic>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <set>
-#include <unordered_map>
+#include <tuple>
 #include <vector>
 
 #include "reel/backend/cuda/embedded.h"
@@ -137,27 +139,61 @@ void* driver_function(const char* name) {
   return function;
 }
 
-CompiledKernel::CompiledKernel(const std::string& name, const std::string& source) {
-  struct Loaded {
-    std::mutex mutex;  ///< Threads that want the same kernel wait for one of them to compile it.
-    std::optional<cudaKernel_t> handle;
-  };
-  static std::mutex mutex;
-  static auto* all = new std::unordered_map<std::string, Loaded>;
-  const int architecture = properties().architecture;
-  const std::string key = fmt::format("{} {} {}", architecture, name, source);
-  std::unique_lock finding(mutex);
-  Loaded& loaded = (*all)[key];
-  finding.unlock();
-  std::unique_lock lock(loaded.mutex, std::try_to_lock);
-  if (!lock && CompilingAhead::is_on) return;  // Another thread is at it, and the plan will be dropped.
-  if (!lock) lock.lock();
-  if (!loaded.handle) loaded.handle = load(compile(name, source, architecture));
-  handle_ = *loaded.handle;
+/// One for each kernel of the process. It is never freed.
+class CompiledKernel::Code {
+ public:
+  static Code& of(const std::string& name, const std::string& source) {
+    static std::mutex mutex;
+    static auto* all = new std::map<Recipe, Code>;
+    Recipe recipe(properties().architecture, name, source);
+    const std::scoped_lock lock(mutex);
+    const auto [entry, is_new] = all->try_emplace(std::move(recipe));
+    if (is_new) entry->second.recipe_ = &entry->first;
+    return entry->second;
+  }
+
+  /// Threads that want the same kernel wait for one of them to compile it.
+  cudaKernel_t handle() {
+    if (is_loaded_) return handle_;
+    const std::scoped_lock lock(mutex_);
+    const auto& [architecture, name, source] = *recipe_;
+    if (!is_loaded_) handle_ = load(compile(name, source, architecture));
+    is_loaded_ = true;
+    return handle_;
+  }
+
+  void list_in(CompilingAhead& ahead) {
+    if (is_loaded_ || is_listed_.exchange(true)) return;
+    const auto& [architecture, name, source] = *recipe_;
+    size_t bytes = source.size();
+    for (const EmbeddedSource* header : headers_of(source)) bytes += std::string_view(header->text).size();
+    const auto run = [this, device = current_device()] {
+      activate(device);
+      handle();
+    };
+    ahead.listed.push_back({bytes, run});
+  }
+
+ private:
+  using Recipe = std::tuple<int, std::string, std::string>;
+
+  const Recipe* recipe_ = nullptr;
+  std::mutex mutex_;
+  std::atomic<bool> is_listed_ = false;
+  std::atomic<bool> is_loaded_ = false;
+  cudaKernel_t handle_ = nullptr;
+};
+
+CompiledKernel::CompiledKernel(const std::string& name, const std::string& source) : code_(&Code::of(name, source)) {
+  if (CompilingAhead::is_on()) {
+    code_->list_in(*CompilingAhead::current);
+  } else {
+    code_->handle();
+  }
 }
 
 cudaKernelNodeParams CompiledKernel::graph_node(const Grid& grid, void** arguments) const {
-  return {.func = handle_,
+  return {.func = code_->handle(),
           .gridDim = dim3(static_cast<unsigned>(grid.blocks), grid.blocks_y),
           .blockDim = dim3(grid.threads, grid.threads_y),
           .sharedMemBytes = static_cast<unsigned>(grid.shared_bytes),
@@ -168,19 +204,20 @@ cudaKernelNodeParams CompiledKernel::graph_node(const Grid& grid, void** argumen
 void CompiledKernel::launch(const Grid& grid, cudaStream_t stream, void** arguments) const {
   if (grid.blocks == 0 || grid.blocks_y == 0) return;
   if (grid.blocks > INT32_MAX) fail("launch", "a kernel would need {} blocks, more than a GPU takes", grid.blocks);
-  if (grid.shared_bytes > 32 << 10) allow_all_shared_memory(handle_);  // Static memory counts toward 48 KiB too.
+  cudaKernel_t handle = code_->handle();
+  if (grid.shared_bytes > 32 << 10) allow_all_shared_memory(handle);  // Static memory counts toward 48 KiB too.
   const auto blocks = static_cast<unsigned>(grid.blocks);
   // The driver API skips the runtime's lookup of the kernel. The runtime API gives fuller errors.
   static const auto launch_directly = reinterpret_cast<decltype(&cuLaunchKernel)>(driver_function("cuLaunchKernel"));
   if (!grid.cooperative &&
-      launch_directly(reinterpret_cast<CUfunction>(handle_), blocks, grid.blocks_y, 1, grid.threads, grid.threads_y, 1,
+      launch_directly(reinterpret_cast<CUfunction>(handle), blocks, grid.blocks_y, 1, grid.threads, grid.threads_y, 1,
                       static_cast<unsigned>(grid.shared_bytes), stream, arguments, nullptr) == CUDA_SUCCESS) {
     if (grid.overlaps) LaunchOverlap::note_launch(stream, grid);
     return;
   }
   const dim3 all(blocks, grid.blocks_y);
   const dim3 block(grid.threads, grid.threads_y);
-  const void* function = handle_;
+  const void* function = handle;
   cuda::check(grid.cooperative ? cudaLaunchCooperativeKernel(function, all, block, arguments, grid.shared_bytes, stream)
                                : cudaLaunchKernel(function, all, block, arguments, grid.shared_bytes, stream),
               "launching a kernel");

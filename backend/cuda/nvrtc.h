@@ -32,7 +32,9 @@ class CompiledKernel {
   [[nodiscard]] cudaKernelNodeParams graph_node(const Grid& grid, void** arguments) const;
 
  private:
-  cudaKernel_t handle_ = nullptr;
+  class Code;
+
+  Code* code_ = nullptr;
 };
 
 /// Asked for at run time, so that the library loads on a machine without a driver.

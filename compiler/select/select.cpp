@@ -16,7 +16,7 @@ namespace {
 constexpr double launch_milliseconds = 0.001;
 
 PlanPtr build_with(const Kernel& kernel, const Node& node) {
-  return kernel.calls_vendor && CompilingAhead::is_on ? nullptr : kernel.build(node);
+  return kernel.calls_vendor && CompilingAhead::is_on() ? nullptr : kernel.build(node);
 }
 
 /// The core and then each store as a map. A result that is not kept goes straight to its store's target if it fits
@@ -47,7 +47,7 @@ PlanPtr unfused(const Node& node) {
     maps.push_back(select_plan(Node::of(std::move(region), node.device, {"store"})));
     own_bytes = std::max(own_bytes, maps.back()->workspace_bytes);
   }
-  if (CompilingAhead::is_on) return nullptr;
+  if (CompilingAhead::is_on()) return nullptr;
 
   const std::shared_ptr<const Plan> core = plan_for(*node.core, operands, node.device);
   const int64_t bytes = staged_bytes + std::max(own_bytes, core->workspace_bytes);
@@ -103,7 +103,7 @@ PlanPtr select_plan(const Node& node) {
   for (auto first = kernels.begin(); first != kernels.end();) {
     const auto last =
         std::find_if(first, kernels.end(), [&](const Kernel* kernel) { return kernel->tier != (*first)->tier; });
-    if (PlanPtr plan = fastest_of(node, {first, last}); plan || CompilingAhead::is_on) return plan;
+    if (PlanPtr plan = fastest_of(node, {first, last}); plan || CompilingAhead::is_on()) return plan;
     first = last;
   }
   return node.stores.empty() ? nullptr : unfused(node);

@@ -2,6 +2,7 @@
 #include "reel/backend/cuda/function.h"
 
 #include "reel/backend/cuda/exchange.cuh"
+#include "reel/runtime/tuner.h"
 #include "support/testing.h"
 
 using namespace reel::detail;
@@ -12,6 +13,17 @@ TEST_CASE("a kernel compiles only with the parameters that the host passes") {
   CHECK_REFUSES((cuda::Function<void*, int, uint32_t>(set_bytes)), "the host passes other arguments");
   CHECK_REFUSES((cuda::Function<const void*, int64_t, uint32_t>(set_bytes)), "the host passes other arguments");
   CHECK_REFUSES((cuda::Function<void*, int64_t>(set_bytes)), "the host passes other arguments");
+}
+
+TEST_CASE("compiling ahead lists a kernel once, and leaves its errors to whoever needs it") {
+  const auto make = [] { return cuda::CompiledKernel("listed", "__global__ void listed() { misspelled(); }"); };
+  {
+    CompilingAhead ahead;  // NOLINT(misc-const-correctness): kernels list themselves in it
+    make();
+    make();
+    CHECK_EQ(ahead.listed.size(), 1);
+  }
+  CHECK_REFUSES(make(), "misspelled");
 }
 
 TEST_CASE("the back end's helper kernels compile") {
