@@ -24,6 +24,9 @@ constexpr size_t timed_configs_when_folded = 5;
 /// In multiplications. Below it, folding's two launches cost more than they could gain.
 constexpr double least_work_to_fold = 1 << 24;
 
+/// What to make of engines that compile as they are built, which takes up to a second in every process.
+enum class Compiling : uint8_t { as_ranked, as_last_resort };
+
 /// The tensors' ids in a graph: first the operands', in their order.
 constexpr int64_t operand_ids[] = {1, 2, 3, 4};
 constexpr int64_t unbiased_id = 5;
@@ -86,7 +89,7 @@ class CudnnConvolution {
     std::vector<Candidate> found;
     if (adds_bias ? !may_fuse_bias() : convolution_.ends_in_relu()) return found;
     for (EngineConfig& config : cuda::engine_configs(graph(adds_bias), mode)) {
-      // Compiling takes about a second in every process, which fusing a bias does not repay.
+      // Fusing a bias does not repay compiling.
       if (allows(config) && !(adds_bias && config.compiles_at_run_time))
         found.push_back({std::move(config), adds_bias});
     }
@@ -121,10 +124,13 @@ class CudnnConvolution {
   }
 
   /// Null if cuDNN has none that serves.
-  [[nodiscard]] PlanPtr best() const {
+  [[nodiscard]] PlanPtr best(Compiling compiling) const {
     const bool ends_in_relu = convolution_.ends_in_relu();
-    const std::vector<Candidate> ranked = candidates(CUDNN_HEUR_MODE_A, ends_in_relu);
-    PlanPtr plan = convolution_.rules().is_timed() ? fastest(ranked) : nullptr;
+    std::vector<Candidate> ranked = candidates(CUDNN_HEUR_MODE_A, ends_in_relu);
+    const auto untimed = std::ranges::stable_partition(ranked, [&](const Candidate& candidate) {
+      return compiling == Compiling::as_ranked || !candidate.config.compiles_at_run_time;
+    });
+    PlanPtr plan = convolution_.rules().is_timed() ? fastest({ranked.begin(), untimed.begin()}) : nullptr;
     if (!plan) plan = first_that_serves(ranked);
     return plan || ends_in_relu ? std::move(plan) : first_that_serves(candidates(CUDNN_HEUR_MODE_FALLBACK));
   }
@@ -157,12 +163,12 @@ class CudnnConvolution {
     return nullptr;
   }
 
-  [[nodiscard]] PlanPtr fastest(const std::vector<Candidate>& ranked) const {
+  [[nodiscard]] PlanPtr fastest(std::span<const Candidate> ranked) const {
     const std::vector<Candidate> fused =
         convolution_.ends_in_relu() ? std::vector<Candidate>() : candidates(CUDNN_HEUR_MODE_A, true);
     const size_t most = convolution_.is_folded() ? timed_configs_when_folded : timed_configs;
     std::vector<const Candidate*> listed;
-    const auto take = [&](const std::vector<Candidate>& from, size_t count) {
+    const auto take = [&](std::span<const Candidate> from, size_t count) {
       for (size_t i = 0; i < std::min(count, from.size()); ++i) listed.push_back(&from[i]);
     };
     take(ranked, fused.size() < most ? most : timed_plain_configs_beside_fused);
@@ -282,16 +288,17 @@ bool has_forward_shapes(const ConvProblem& p) {
 }
 
 /// Null if cuDNN cannot serve.
-PlanPtr prepare(const Convolution& convolution, Uses operands) {
+PlanPtr prepare(const Convolution& convolution, Uses operands, Compiling compiling) {
   const ConvProblem sizes = convolution.problem(operands);
   if (!has_forward_shapes(sizes)) return nullptr;
   const double work =
       static_cast<double>(sizes.output.numel()) * static_cast<double>(sizes.weight.size[1] * sizes.weight.volume());
   const bool may_fold = convolution.rules().choice == ConvChoice::timed && work >= least_work_to_fold;
   const std::vector<Folding> foldings = may_fold ? foldings_of(convolution, operands) : std::vector<Folding>();
+  const auto prepare_folded = [&](const Convolution& folded, Uses uses) { return prepare(folded, uses, compiling); };
   const auto build = [&](size_t i) {
-    return i == 0 ? CudnnConvolution(convolution, operands).best()
-                  : prepare_folded_convolution(convolution, operands, foldings[i - 1], prepare);
+    return i == 0 ? CudnnConvolution(convolution, operands).best(compiling)
+                  : prepare_folded_convolution(convolution, operands, foldings[i - 1], prepare_folded);
   };
   return fastest_plan(
       {tuning_name("folding", convolution), operands, cuda::current_device(), 1 + foldings.size(), build});
@@ -322,13 +329,16 @@ PlanPtr build(const Node& node) {
   const auto& convolution = node.core_as<Convolution>();
   const std::vector<Use> operands = node.uses();
   if (convolution.pinned() != nullptr) return prepare_pinned(convolution, operands);
-  if (node.stores.empty()) return prepare(convolution, operands);
+  const bool has_rival = std::ranges::any_of(
+      kernels_for(node), [](const Kernel* other) { return other->tier == Tier::preferred && !other->calls_vendor; });
+  const Compiling compiling = has_rival ? Compiling::as_last_resort : Compiling::as_ranked;
+  if (node.stores.empty()) return prepare(convolution, operands, compiling);
   return fastest_plan(
       {.problem = tuning_name("convolution with ReLU", convolution),
        .operands = operands,
        .device = node.device,
        .count = 1,
-       .build = [&](size_t /*only*/) { return prepare(convolution.with_relu(), operands); },
+       .build = [&](size_t /*only*/) { return prepare(convolution.with_relu(), operands, compiling); },
        .is_sound = [&](const Plan& plan) { return cuda::Scratch(operands).keeps_nan(plan, node.stores[0].result); }});
 }
 
