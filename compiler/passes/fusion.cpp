@@ -150,7 +150,8 @@ std::optional<Region> moved_with_rows(const Region& guest, const Port& own, cons
 
 class MapFusion {
  public:
-  explicit MapFusion(Program& program) : program_(program), nodes_(program.nodes), accesses_(program) {}
+  explicit MapFusion(Program& program)
+      : program_(program), nodes_(program.nodes), accesses_(program), costs_(nodes_.size()) {}
 
   /// Makes the best change for one consumer. Returns where it now is, or no_node if nothing was worth changing.
   int improve(int c) {
@@ -166,18 +167,19 @@ class MapFusion {
       if (std::ranges::count(outputs, input.buffer, &Port::buffer) != 1) continue;
       const auto output = std::ranges::find(outputs, input.buffer, &Port::buffer);
 
-      const int64_t before = cost(nodes_[p]) + cost(nodes_[c]);
       for (std::optional<Proposal> proposal :
            {merging(p, *output, c, input), recomputing(p, output - outputs.begin(), c, input)}) {
         if (!proposal) continue;
-        proposal->gain = before - cost(proposal->earlier) - cost(proposal->later);
+        proposal->earlier_cost = proposal->keeps_producer ? cost_at(p) : cost(proposal->earlier);
+        proposal->later_cost = cost(proposal->later);
+        proposal->gain = cost_at(p) + cost_at(c) - proposal->earlier_cost - proposal->later_cost;
         if (proposal->gain > best.gain) best = std::move(*proposal);
       }
     }
     if (best.producer == no_node) return no_node;
     const int now = best.later.core ? c : best.producer;
-    accesses_.replace(best.producer, std::move(best.earlier));
-    accesses_.replace(c, std::move(best.later));
+    replace(best.producer, std::move(best.earlier), best.earlier_cost);
+    replace(c, std::move(best.later), best.later_cost);
     return now;
   }
 
@@ -201,16 +203,16 @@ class MapFusion {
     Node earlier = nodes_[p];
     earlier.map.remove_output(output);
     if (earlier.map.outputs.empty()) earlier = {};
-    int64_t gain = cost(nodes_[p]) - cost(earlier);
+    int64_t gain = cost_at(p) - cost(earlier);
     std::vector<std::pair<int, Node>> changes{{p, std::move(earlier)}};
     for (const int c : readers) {
       std::optional<Region> later = is_fusable(nodes_[c]) ? with_recipe(*recipe, p, c) : std::nullopt;
       if (!later) return false;
       changes.emplace_back(c, joined(std::move(*later), nodes_[p], false, nodes_[c]));
-      gain += cost(nodes_[c]) - cost(changes.back().second);
+      gain += cost_at(c) - cost(changes.back().second);
     }
     if (gain < program_.buffers[buffer].bytes / 2) return false;
-    for (auto& [position, node] : changes) accesses_.replace(position, std::move(node));
+    for (auto& [position, node] : changes) replace(position, std::move(node));
     return true;
   }
 
@@ -220,11 +222,26 @@ class MapFusion {
     int producer = no_node;
     Node earlier{};
     Node later{};
+    bool keeps_producer = false;
+    int64_t earlier_cost = 0;
+    int64_t later_cost = 0;
     int64_t gain = 0;
   };
 
   static int64_t cost(const Node& node) {
     return node.core ? traffic_of(node.map) + launch_cost + node.map.graph.size() * term_cost : 0;
+  }
+
+  /// Scheduling a map to find its traffic is most of this pass's time, so each node's is kept.
+  int64_t cost_at(int position) {
+    std::optional<int64_t>& known = costs_[position];
+    if (!known) known = cost(nodes_[position]);
+    return *known;
+  }
+
+  void replace(int position, Node node, std::optional<int64_t> its_cost = {}) {
+    accesses_.replace(position, std::move(node));
+    costs_[position] = its_cost;
   }
 
   /// Whether the region gives the same results at any position from node `first` to node `last`.
@@ -300,7 +317,8 @@ class MapFusion {
     if (!later) return {};
 
     Node earlier = nodes_[p];
-    if (is_private(input.buffer, p, c)) {
+    const bool keeps_producer = !is_private(input.buffer, p, c);
+    if (!keeps_producer) {
       // The consumer takes over the output's range checks if it recomputes every element, and no other effect lies
       // between.
       const Use read = consumer.use_of(input);
@@ -311,12 +329,13 @@ class MapFusion {
       }
     }
     if (earlier.map.outputs.empty()) earlier = {};
-    return Proposal{p, std::move(earlier), joined(std::move(*later), nodes_[p], false, nodes_[c])};
+    return Proposal{p, std::move(earlier), joined(std::move(*later), nodes_[p], false, nodes_[c]), keeps_producer};
   }
 
   const Program& program_;
   const std::vector<Node>& nodes_;
   Accesses accesses_;
+  std::vector<std::optional<int64_t>> costs_;
 };
 
 }  // namespace
